@@ -1,0 +1,5 @@
+"""`python -m archwright`."""
+
+from archwright.cli.main import main
+
+main()

@@ -1,0 +1,1 @@
+"""Reads and writes ELF, fatbin and wheel files. Knows nothing of vLLM."""

@@ -1,0 +1,1 @@
+"""From a locked recipe to a wheel: source, plan, compile, retarget, assemble."""

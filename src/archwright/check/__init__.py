@@ -1,0 +1,1 @@
+"""Audit, doctor and diagnose: each returns findings."""

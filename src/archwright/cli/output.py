@@ -1,0 +1,79 @@
+"""Results on standard output, progress on standard error."""
+
+import json
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import click
+from rich.console import Console
+from rich.padding import Padding
+from rich.table import Table
+from rich.text import Text
+
+from archwright.core.errors import ExitCode
+from archwright.core.findings import Finding
+from archwright.core.progress import Event
+
+json_option = click.option("--json", "as_json", is_flag=True, help="Print the result as JSON.")
+
+_STYLES = {"error": "bold red", "warning": "yellow", "unchecked": "cyan", "info": "dim"}
+
+
+def console(*, stderr: bool = False) -> Console:
+    """A console that takes text as text, never as markup."""
+    made = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    if not made.is_terminal:
+        made.width = max(made.width, 110)
+    return made
+
+
+def say(text: str = "", *, stderr: bool = False) -> None:
+    """Print a line without wrapping it, so that commands and paths can be copied."""
+    click.echo(text, err=stderr)
+
+
+def show_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None:
+    table = Table(box=None, pad_edge=False, header_style="bold")
+    for header in headers:
+        table.add_column(header, overflow="fold")
+    for row in rows:
+        table.add_row(*(Text(str(cell)) for cell in row))
+    console().print(table)
+
+
+def show_findings(findings: Iterable[Finding], *, stderr: bool = False) -> None:
+    out = console(stderr=stderr)
+    for finding in findings:
+        label = (finding.severity, _STYLES[finding.severity])
+        out.print(Text.assemble(label, f" [{finding.code}] {finding.message}"))
+        if finding.fix:
+            out.print(Padding(Text(f"fix: {finding.fix}"), (0, 0, 0, 2), expand=False))
+
+
+def finish(
+    result: Mapping[str, Any], as_json: bool, show: Callable[[], None], *, ok: bool = True
+) -> None:
+    """End a command: print `result` or call `show`, and exit with status 1 unless `ok`."""
+    if as_json:
+        say(json.dumps(result, indent=2, default=str))
+    else:
+        show()
+    if not ok:
+        raise click.exceptions.Exit(ExitCode.FAILED)
+
+
+def duration(seconds: float) -> str:
+    return f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:.0f} min"
+
+
+def show_event(event: Event) -> None:
+    if event.kind == "start":
+        say(f"==> {event.text}", stderr=True)
+    elif event.kind == "finish":
+        if event.seconds and event.seconds >= 1:
+            say(f"    done in {duration(event.seconds)}", stderr=True)
+    elif event.kind == "advance":
+        left = f", about {duration(event.seconds)} left" if event.seconds else ""
+        say(f"    [{event.done}/{event.total}{left}] {event.text}", stderr=True)
+    else:
+        say(f"    {event.text}", stderr=True)

@@ -1,0 +1,1 @@
+"""What every stage shares: findings, errors, files, subprocesses and progress."""

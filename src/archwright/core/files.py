@@ -1,0 +1,91 @@
+"""Hashing files, reading what people saved, and writing all or nothing."""
+
+import codecs
+import hashlib
+import json
+import os
+import shutil
+import uuid
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from archwright.core.errors import InputError
+
+MAX_TEXT_BYTES = 16 << 20
+
+
+def sha256_file(path: Path) -> str:
+    digest = hashlib.sha256()
+    with path.open("rb") as stream:
+        while block := stream.read(1 << 20):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def digest_of(value: object) -> str:
+    """The SHA-256 of a JSON value, whatever the order of its keys."""
+    text = json.dumps(value, sort_keys=True, separators=(",", ":"))
+    return hashlib.sha256(text.encode()).hexdigest()
+
+
+def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
+    """A user's text file, with any byte-order mark removed and LF line ends."""
+    try:
+        with path.open("rb") as stream:
+            data = stream.read(limit + 1)
+    except OSError as error:
+        raise InputError(f"cannot read {path}: {error.strerror}") from error
+    if len(data) > limit:
+        raise InputError(f"{path} is larger than the limit of {limit:,} bytes")
+    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    try:
+        text = data.decode("utf-16" if wide else "utf-8-sig")
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise InputError(
+            f"{path}, line {line}: not UTF-8 text", fix="Save the file as UTF-8."
+        ) from error
+    return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def remove(path: Path) -> None:
+    """Delete a file, link or folder, if it is there."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextmanager
+def staged(destination: Path) -> Iterator[Path]:
+    """Yield an unused path beside `destination`, and move it there if the block succeeds.
+
+    The block makes a file or a folder at the path. A file replaces an older one; a folder
+    needs `destination` to be absent or empty.
+    """
+    destination.parent.mkdir(parents=True, exist_ok=True)
+    partial = destination.with_name(f".{destination.name[:150]}.{uuid.uuid4().hex[:8]}.partial")
+    try:
+        yield partial
+        if partial.is_file():
+            with partial.open("rb") as stream:
+                os.fsync(stream.fileno())
+        partial.replace(destination)
+    finally:
+        remove(partial)
+
+
+def write_atomically(path: Path, content: str | bytes) -> None:
+    with staged(path) as partial:
+        partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def link_or_copy(source: Path, destination: Path) -> None:
+    """Hard-link a file, or copy it where the file system cannot."""
+    try:
+        os.link(source, destination)
+    except FileExistsError:
+        raise
+    except OSError:
+        shutil.copy2(source, destination)

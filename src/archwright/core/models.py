@@ -1,0 +1,71 @@
+"""The base of every validated document, and errors that say where a document is wrong."""
+
+import difflib
+import json
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from archwright.core.errors import InputError
+from archwright.core.files import read_text
+
+
+class Model(BaseModel):
+    """Frozen, and refuses unknown keys. Attribute docstrings become the schema's descriptions."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", str_strip_whitespace=True, use_attribute_docstrings=True
+    )
+
+
+M = TypeVar("M", bound=BaseModel)
+
+
+def _key_names(model: type[BaseModel]) -> list[str]:
+    schema = model.model_json_schema()
+    tables = [schema, *schema.get("$defs", {}).values()]
+    return sorted({name for table in tables for name in table.get("properties", {})})
+
+
+def validate(model: type[M], data: object, source: str | Path) -> M:
+    """Check `data`, reporting every fault at once. A `format` newer than the model's is named."""
+    known = model.model_fields.get("format")
+    found = data.get("format") if isinstance(data, dict) else None
+    if (
+        known
+        and isinstance(known.default, int)
+        and isinstance(found, int)
+        and found > known.default
+    ):
+        raise InputError(
+            f"{source} has format {found}; this archwright reads up to format {known.default}",
+            fix="Upgrade archwright.",
+        )
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        faults = []
+        for fault in error.errors()[:30]:
+            message = fault["msg"].removeprefix("Value error, ")
+            if fault["type"] == "extra_forbidden":
+                near = difflib.get_close_matches(str(fault["loc"][-1]).lower(), _key_names(model))
+                message = "unknown key" + (f"; did you mean {near[0]!r}?" if near else "")
+            place = ".".join(map(str, fault["loc"]))
+            faults.append(f"\n  {place}: {message}" if place else f"\n  {message}")
+        raise InputError(f"{source} is not valid:{''.join(faults)}") from None
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomli.loads(read_text(path))
+    except (tomli.TOMLDecodeError, RecursionError) as error:
+        raise InputError(f"{path} is not valid TOML: {error}") from None
+
+
+def parse_json(text: str | bytes, source: str | Path) -> Any:
+    try:
+        return json.loads(text)
+    except (ValueError, RecursionError) as error:
+        raise InputError(f"{source} is not valid JSON: {error}") from None

@@ -1,0 +1,1 @@
+"""Toolchain and run-time environments, made from a lock."""

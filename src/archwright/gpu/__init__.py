@@ -1,0 +1,1 @@
+"""GPUs, drivers and which code runs on which."""

@@ -1,0 +1,1 @@
+"""Wheel indexes, container images and their attestations."""

@@ -1,0 +1,1 @@
+"""Recipes, their locks, and the manifest that a wheel carries."""

@@ -1,0 +1,1 @@
+"""Proves an installed engine on the GPU in this machine."""
