@@ -1,0 +1,95 @@
+"""The manifest inside each wheel that we make: how it was made, and from what."""
+
+import zipfile
+import zlib
+from pathlib import Path
+from typing import Literal
+
+from pydantic import ConfigDict
+
+from archwright.core.errors import InputError
+from archwright.core.files import MAX_TEXT_BYTES, read_text
+from archwright.core.machine import Cpu
+from archwright.core.models import Model, parse_json, validate
+from archwright.recipe.lock import Lock
+from archwright.recipe.model import Recipe
+from archwright.store.pins import Pin, Sha256
+
+FILE_NAME = "archwright.json"
+"""In the wheel's `.dist-info` folder."""
+
+
+class Patch(Model):
+    model_config = ConfigDict(str_strip_whitespace=False)
+
+    name: str
+    sha256: Sha256
+    text: str
+
+
+class Binary(Model):
+    origin: Literal["compiled", "retargeted", "reused"]
+    """`reused` is byte for byte the official wheel's file."""
+    sha256: Sha256
+    external: str | None = None
+
+
+class Manifest(Model):
+    format: int = 1
+    made_by: Literal["build", "retarget"]
+    package: str
+    version: str
+    arch: str
+    cpu: Cpu
+    host: Cpu
+    """The CPU that the tools ran on."""
+    recipe: Recipe | None = None
+    """With `lock`, absent only from a retargeted wheel of a release that has no recipe."""
+    lock: Lock | None = None
+    lock_digest: Sha256 | None = None
+    official: Pin | None = None
+    """The wheel that the retargeted and reused files come from."""
+    patches: tuple[Patch, ...] = ()
+    binaries: dict[str, Binary]
+    """By path in the wheel."""
+    omitted: tuple[str, ...] = ()
+    """Paths in the official wheel that were left out, since this GPU has no use for them."""
+    models: tuple[str, ...] = ()
+    """The models that the wheel was pruned for; empty for a complete one."""
+    left_out: tuple[str, ...] = ()
+    """Kernel families that `models` left out on purpose."""
+
+    def to_bytes(self) -> bytes:
+        return self.model_dump_json(indent=1, exclude_none=True).encode() + b"\n"
+
+
+def read_manifest(path: Path) -> Manifest | None:
+    """The manifest of a wheel or of an installed `.dist-info` folder; None if it has none."""
+    text: str | bytes
+    if path.is_dir():
+        if not (path / FILE_NAME).is_file():
+            return None
+        text = read_text(path / FILE_NAME)
+    else:
+        try:
+            with zipfile.ZipFile(path) as wheel:
+                names = [name for name in wheel.namelist() if name.count("/") == 1]
+                found = [name for name in names if name.endswith(f".dist-info/{FILE_NAME}")]
+                if not found:
+                    return None
+                if wheel.getinfo(found[0]).file_size > MAX_TEXT_BYTES:
+                    raise InputError(f"the manifest in {path} is over {MAX_TEXT_BYTES:,} bytes")
+                text = wheel.read(found[0])
+        except (OSError, EOFError, zipfile.BadZipFile, zlib.error) as error:
+            raise InputError(f"cannot read {path} as a wheel: {error}") from None
+    source = f"the manifest in {path}"
+    return validate(Manifest, parse_json(text, source), source)
+
+
+def require_manifest(path: Path) -> Manifest:
+    if manifest := read_manifest(path):
+        return manifest
+    raise InputError(
+        f"{path.name} has no manifest, so archwright did not make it",
+        fix="Make a wheel with `archwright build` or `archwright retarget`.",
+    )

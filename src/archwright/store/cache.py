@@ -1,0 +1,68 @@
+"""The cache folder, and entries in it that are made once, whole or not at all."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import platformdirs
+from filelock import FileLock, Timeout
+
+from archwright.core import progress
+from archwright.core.files import remove
+
+_COMPLETE = ".archwright-complete"
+
+
+def cache_root() -> Path:
+    """`ARCHWRIGHT_CACHE`, or the user's usual cache folder."""
+    chosen = os.environ.get("ARCHWRIGHT_CACHE", "").strip()
+    return (
+        Path(chosen).expanduser() if chosen else platformdirs.user_cache_path("archwright")
+    ).resolve()
+
+
+def area(name: str) -> Path:
+    """One part of the cache, such as `downloads`; each of its children can be deleted alone."""
+    folder = cache_root() / name
+    folder.mkdir(parents=True, exist_ok=True)
+    return folder
+
+
+def lock_for(entry: Path) -> FileLock:
+    return FileLock(area("locks") / f"{entry.parent.name}-{entry.name}.lock")
+
+
+@contextmanager
+def exclusive(entry: Path) -> Iterator[None]:
+    """Keep other processes and threads away from an entry of an area during the block."""
+    lock = lock_for(entry)
+    try:
+        lock.acquire(timeout=2)
+    except Timeout:
+        progress.note(f"waiting for another archwright that is using {entry}")
+        lock.acquire()
+    try:
+        yield
+    finally:
+        lock.release()
+
+
+def ensure(area_name: str, key: str, make: Callable[[Path], None]) -> Path:
+    """The folder for `key`; `make` fills it in place unless an earlier call completed it."""
+    folder = area(area_name) / key
+    if not (folder / _COMPLETE).exists():
+        with exclusive(folder):
+            if not (folder / _COMPLETE).exists():
+                remove(folder)
+                folder.mkdir()
+                make(folder)
+                (folder / _COMPLETE).touch()
+    mark_used(folder)
+    return folder
+
+
+def mark_used(entry: Path) -> None:
+    """Pruning goes by an entry's modification time."""
+    if os.access(entry, os.W_OK):
+        os.utime(entry)

@@ -1,0 +1,124 @@
+"""Downloads pinned files once, and hands out only bytes that match their pin."""
+
+import hashlib
+import os
+from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import requests
+
+from archwright.core import progress
+from archwright.core.errors import ArchwrightError
+from archwright.core.files import sha256_file, staged
+from archwright.store import cache, index, mirrors
+from archwright.store.pins import Pin
+
+OFFLINE = "ARCHWRIGHT_OFFLINE"
+"""Set to 1, nothing is downloaded."""
+FOLDER = "ARCHWRIGHT_DOWNLOADS"
+"""A folder that `archwright fetch` filled, looked in before the cache and the network."""
+
+
+def is_offline() -> bool:
+    return os.environ.get(OFFLINE, "").strip().lower() not in ("", "0", "false", "no")
+
+
+def stored(pin: Pin) -> Path | None:
+    """Where the file is on this machine, if it is; its bytes are not checked."""
+    places = [cache.area("downloads") / pin.sha256 / pin.file]
+    if folder := os.environ.get(FOLDER):
+        places.insert(0, Path(folder).resolve() / (pin.subdir or "python") / pin.file)
+    return next(filter(Path.is_file, places), None)
+
+
+def fetch(pin: Pin) -> Path:
+    """The pinned file, downloaded if need be, and checked against its hash either way."""
+    entry = cache.area("downloads") / pin.sha256
+    with cache.exclusive(entry):
+        if path := stored(pin):
+            found = sha256_file(path)
+            if found == pin.sha256:
+                if path.parent == entry:
+                    cache.mark_used(entry)
+                return path
+            if path.parent != entry or is_offline():
+                raise _wrong_hash(pin, found, str(path), f"Delete {path} and fetch it again.")
+            progress.note(f"{pin.file} is damaged in the cache; downloading it again")
+        if is_offline():
+            raise ArchwrightError(
+                f"{pin.file} is not on this machine, and downloads are off",
+                fix="Run `archwright fetch --out DIR` with a network, then pass `--downloads DIR`.",
+            )
+        _download(pin, entry / pin.file)
+        return entry / pin.file
+
+
+def fetch_all(pins: Iterable[Pin]) -> list[Path]:
+    """`fetch` for each pin, in order."""
+    pins = list(pins)
+    if missing := {pin for pin in pins if not stored(pin)}:
+        size = sum(pin.size or 0 for pin in missing)
+        progress.note(f"downloading {len(missing)} files, {size / 1e6:,.0f} MB")
+    pool = ThreadPoolExecutor(6)
+    try:
+        return list(pool.map(fetch, pins))
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _address(pin: Pin) -> str:
+    if pin.subdir:
+        return f"{mirrors.conda_channel()}/{pin.subdir}/{pin.file}"
+    for file in index.project_files(pin.name, pin.index):
+        if file.filename == pin.file:
+            return file.url
+    raise ArchwrightError(
+        f"the index does not offer {pin.file}",
+        fix="Use a complete mirror, or run `archwright lock` to pin what this one has.",
+    )
+
+
+def _wrong_hash(pin: Pin, found: str, origin: str, fix: str) -> ArchwrightError:
+    return ArchwrightError(
+        f"wrong hash: {origin} has SHA-256 {found}, but {pin.file} is pinned to {pin.sha256}",
+        fix=fix,
+    )
+
+
+def _download(pin: Pin, destination: Path, attempts: int = 3) -> None:
+    address = _address(pin)
+    shown = mirrors.without_credentials(address)
+    for attempt in range(1, attempts + 1):
+        try:
+            with staged(destination) as partial:
+                if (found := _stream(address, partial, pin.size)) != pin.sha256:
+                    raise _wrong_hash(
+                        pin, found, shown, "Check the mirror or proxy that served it."
+                    )
+            return
+        except requests.RequestException as error:
+            if attempt == attempts or isinstance(error, requests.HTTPError):
+                reason = mirrors.without_credentials(str(error))
+                raise ArchwrightError(
+                    f"cannot download {pin.file}: {reason}",
+                    fix="Check the network, HTTPS_PROXY and SSL_CERT_FILE; finished files are kept.",
+                ) from None
+
+
+def _stream(address: str, path: Path, size: int | None) -> str:
+    digest = hashlib.sha256()
+    with (
+        mirrors.http_session() as session,
+        session.get(
+            address, stream=True, timeout=180, headers={"Accept-Encoding": "identity"}
+        ) as response,
+        path.open("wb") as file,
+    ):
+        response.raise_for_status()
+        for block in response.iter_content(1 << 20):
+            digest.update(block)
+            file.write(block)
+            if size is not None and file.tell() > size:
+                break
+    return digest.hexdigest()

@@ -1,0 +1,41 @@
+"""What has been proven of each wheel, kept under the wheel's hash."""
+
+from typing import Literal
+
+from archwright.core.files import read_text, write_atomically
+from archwright.core.models import Model, parse_json, validate
+from archwright.store import cache
+
+Stage = Literal["built", "audited", "emulated", "run"]
+
+
+class Proof(Model):
+    stage: Stage
+    ok: bool
+    on: str
+    """What it was proven on or for: a GPU and driver, an emulator, or the host's CPU."""
+    detail: str = ""
+
+
+class Evidence(Model):
+    format: int = 1
+    proofs: tuple[Proof, ...] = ()
+
+
+def proofs_of(wheel_sha256: str) -> tuple[Proof, ...]:
+    path = cache.area("evidence") / f"{wheel_sha256}.json"
+    if not path.exists():
+        return ()
+    return validate(Evidence, parse_json(read_text(path), path), path).proofs
+
+
+def record(wheel_sha256: str, proof: Proof) -> None:
+    """Keep `proof`, in place of an earlier one of the same stage on the same thing."""
+    path = cache.area("evidence") / f"{wheel_sha256}.json"
+    with cache.exclusive(path):
+        others = [
+            kept
+            for kept in proofs_of(wheel_sha256)
+            if (kept.stage, kept.on) != (proof.stage, proof.on)
+        ]
+        write_atomically(path, Evidence(proofs=(*others, proof)).model_dump_json(indent=2))

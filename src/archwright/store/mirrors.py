@@ -1,0 +1,107 @@
+"""Where packages come from: the user's mirrors, or the client libraries' defaults."""
+
+import configparser
+import os
+import re
+from pathlib import Path
+
+import platformdirs
+import pypi_simple
+import requests
+import yaml
+from requests.adapters import HTTPAdapter, Retry
+
+from archwright.core.errors import InputError
+from archwright.core.files import read_text
+from archwright.core.models import read_toml
+
+
+def _first_variable(*names: str) -> str | None:
+    return next(filter(None, (os.environ.get(name, "").strip() for name in names)), None)
+
+
+def _pip_setting(name: str) -> str | None:
+    if value := _first_variable("PIP_" + name.upper().replace("-", "_")):
+        return value
+    files = [
+        Path("/etc/pip.conf"),
+        Path("/etc/xdg/pip/pip.conf"),
+        Path.home() / ".pip/pip.conf",
+        platformdirs.user_config_path("pip") / "pip.conf",
+        Path(os.environ.get("PIP_CONFIG_FILE", os.devnull)),
+    ]
+    settings = configparser.RawConfigParser(strict=False)
+    for file in filter(Path.is_file, files):
+        try:
+            settings.read_string(read_text(file), str(file))
+        except configparser.Error as error:
+            raise InputError(f"cannot read pip's settings: {error}") from None
+    values = (settings.get(section, name, fallback=None) for section in ("install", "global"))
+    return next(filter(None, values), None)
+
+
+def _uv_index() -> str | None:
+    file = platformdirs.user_config_path("uv") / "uv.toml"
+    settings = read_toml(file) if file.is_file() else {}
+    defaults = [index.get("url") for index in settings.get("index", []) if index.get("default")]
+    return next(filter(None, [*defaults, settings.get("index-url")]), None)
+
+
+def index_variable(name: str) -> str:
+    return "ARCHWRIGHT_INDEX_" + re.sub(r"[^A-Z0-9]", "_", name.upper())
+
+
+def python_index(name: str | None = None) -> str:
+    """The address of the default Python index, or of the one that a recipe calls `name`."""
+    if name:
+        if address := _first_variable(index_variable(name)):
+            return address
+        raise InputError(
+            f"the recipe takes a package from the index {name!r}, whose address is not set",
+            fix=f"Set {index_variable(name)} to the address of that simple index.",
+        )
+    return (
+        _first_variable("ARCHWRIGHT_INDEX", "UV_DEFAULT_INDEX", "UV_INDEX_URL")
+        or _pip_setting("index-url")
+        or _uv_index()
+        or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    )
+
+
+def conda_channel() -> str:
+    """The address of conda-forge, without a final slash."""
+    if address := _first_variable("ARCHWRIGHT_CONDA_CHANNEL"):
+        return address.rstrip("/")
+    file = Path(_first_variable("CONDARC") or Path.home() / ".condarc")
+    try:
+        settings = (yaml.safe_load(read_text(file)) if file.is_file() else None) or {}
+        custom = (settings.get("custom_channels") or {}).get("conda-forge")
+    except (yaml.YAMLError, AttributeError) as error:
+        raise InputError(f"cannot read conda's settings in {file}: {error}") from None
+    if alias := _first_variable("CONDA_CHANNEL_ALIAS") or custom or settings.get("channel_alias"):
+        return f"{alias.rstrip('/')}/conda-forge"
+    from rattler import Channel
+
+    return str(Channel("conda-forge").base_url).rstrip("/")
+
+
+def certificates() -> str | None:
+    """The user's own bundle of trusted certificates, if any."""
+    names = ("REQUESTS_CA_BUNDLE", "CURL_CA_BUNDLE", "SSL_CERT_FILE")
+    return _first_variable(*names) or _pip_setting("cert")
+
+
+def http_session() -> requests.Session:
+    """A session that retries, with the user's proxy, netrc and certificates."""
+    session = requests.Session()
+    session.verify = certificates() or True
+    retry = Retry(
+        total=4, connect=2, backoff_factor=0.5, status_forcelist=(429, 500, 502, 503, 504)
+    )
+    for scheme in ("http://", "https://"):
+        session.mount(scheme, HTTPAdapter(max_retries=retry))
+    return session
+
+
+def without_credentials(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
