@@ -1,0 +1,42 @@
+"""What the driver makes of a module on a given GPU."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from archwright.binary.fatbin import Image, Module
+from archwright.gpu.facts import Capability, Driver
+
+State = Literal["native", "jit", "refused", "absent"]
+"""Machine code; PTX that the driver compiles; PTX too new for the driver; nothing for this GPU."""
+STATES: tuple[State, ...] = ("native", "jit", "refused", "absent")
+
+
+@dataclass(frozen=True)
+class Placement:
+    state: State
+    image: Image | None
+    """The image that is run, compiled or refused."""
+
+
+def best_image(module: Module, capability: Capability) -> Image | None:
+    """The machine code closest to a GPU, or else the PTX closest to it."""
+    usable = [
+        image
+        for image in module.images
+        if (image.kind == "sass" and image.arch.runs_on(capability))
+        or (image.kind == "ptx" and image.arch.ptx_runs_on(capability))
+    ]
+    return max(usable, key=_closeness, default=None)
+
+
+def _closeness(image: Image) -> tuple[bool, Capability, int]:
+    return image.kind == "sass", image.arch.capability, ("", "f", "a").index(image.arch.suffix)
+
+
+def place(module: Module, capability: Capability, driver: Driver) -> Placement:
+    image = best_image(module, capability)
+    if image is None:
+        return Placement("absent", None)
+    if image.kind == "sass":
+        return Placement("native", image)
+    return Placement("jit" if driver.accepts(image.version) else "refused", image)
