@@ -1,0 +1,33 @@
+"""Installs locked conda-forge packages, without a solver and without running their scripts."""
+
+import asyncio
+from collections.abc import Sequence
+from pathlib import Path
+
+import rattler
+
+from archwright.core.errors import ArchwrightError
+from archwright.store import cache, downloads
+from archwright.store.pins import Pin
+
+
+def install_conda(pins: Sequence[Pin], prefix: Path, final_prefix: Path | None = None) -> None:
+    """Fill `prefix`, for any CPU. Paths inside the files name `final_prefix` if it is given."""
+    files = downloads.fetch_all(pins)
+    subdir = next(pin.subdir for pin in pins if pin.subdir and pin.subdir != "noarch")
+
+    async def install() -> None:
+        await rattler.install(
+            [await rattler.RepoDataRecord.from_package_archive(file) for file in files],
+            prefix,
+            cache_dir=cache.area("conda"),
+            platform=rattler.Subdir(subdir),
+            execute_link_scripts=False,
+            show_progress=False,
+            alternative_target_prefix=final_prefix,
+        )
+
+    try:
+        asyncio.run(install())
+    except rattler.exceptions.InstallerError as error:
+        raise ArchwrightError(f"cannot install conda packages in {prefix}: {error}") from None

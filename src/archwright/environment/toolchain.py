@@ -1,0 +1,119 @@
+"""The compilers, CUDA, torch and CMake of a lock, installed once in the cache."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from archwright.core import process, progress
+from archwright.core.errors import InputError
+from archwright.core.files import digest_of
+from archwright.core.machine import Cpu, host_cpu
+from archwright.environment.conda import install_conda
+from archwright.environment.cuda_home import make_cuda_home, make_driver_stub
+from archwright.environment.wheels import install_wheels
+from archwright.recipe.lock import Lock
+from archwright.recipe.model import Recipe
+from archwright.store import cache, downloads
+from archwright.store.index import Platform
+
+_LAYOUT = 1
+"""Raised when the same pins come to be installed differently."""
+
+
+@dataclass(frozen=True)
+class Toolchain:
+    root: Path
+    host: Cpu
+    target: Cpu
+
+    @property
+    def key(self) -> str:
+        """Names the pinned tools, wherever they are installed."""
+        return self.root.name
+
+    @property
+    def cross(self) -> bool:
+        return self.host != self.target
+
+    @property
+    def python(self) -> Path:
+        return self.root / "conda/bin/python"
+
+    @property
+    def site(self) -> Path:
+        """The Python packages that run on the host."""
+        return self.root / "host"
+
+    @property
+    def target_site(self) -> Path:
+        """torch and the CUDA libraries for the target CPU."""
+        return self.root / "target" if self.cross else self.site
+
+    @property
+    def cuda(self) -> Path:
+        return self.root / "cuda"
+
+    @property
+    def cmake(self) -> Path:
+        return self.site / "cmake/data/bin/cmake"
+
+    @property
+    def ninja(self) -> Path:
+        return self.site / "bin/ninja"
+
+    def tool(self, name: str) -> Path:
+        """A program of GCC or binutils for the target, such as `g++`, `nm` or `c++filt`."""
+        return self.root / "conda/bin" / f"{self.target}-conda-linux-gnu-{name}"
+
+    def environment(self, **extra: str) -> dict[str, str]:
+        """Nothing of the user's: no flags, no proxy, no other CUDA."""
+        folders = (self.cuda / "bin", self.root / "conda/bin", "/usr/bin", "/bin")
+        emulation = {name: value for name, value in os.environ.items() if name.startswith("QEMU_")}
+        return {
+            "PATH": os.pathsep.join(map(str, folders)),
+            "LC_ALL": "C",
+            "TZ": "UTC",
+            "SOURCE_DATE_EPOCH": "315532800",
+            "PYTHONPATH": str(self.site),
+            "PYTHONHASHSEED": "0",
+            "PYTHONNOUSERSITE": "1",
+            "PYTHONUTF8": "1",
+            "PYTHONPYCACHEPREFIX": str(self.root / "bytecode"),
+            "CUDA_HOME": str(self.cuda),
+            "CUDA_TOOLKIT_ROOT": str(self.cuda),
+            "CUDA_VISIBLE_DEVICES": "",
+            **emulation,
+            **extra,
+        }
+
+
+def toolchain_key(lock: Lock, host: Cpu) -> str:
+    if host not in lock.hosts:
+        raise InputError(
+            f"a wheel for {lock.cpu} cannot be built on {host}",
+            fix=f"Build it on {' or '.join(lock.hosts)}, or pass `--cpu {host}`.",
+        )
+    pins = (*lock.hosts[host].conda, *lock.hosts[host].wheels, *lock.target)
+    return f"{host}-{lock.cpu}-{digest_of([_LAYOUT, *(pin.sha256 for pin in pins)])[:16]}"
+
+
+def ensure_toolchain(recipe: Recipe, lock: Lock, host: Cpu | None = None) -> Toolchain:
+    """The toolchain that runs on `host` (default: this machine), installed from the lock alone."""
+    cpu = host or host_cpu()
+
+    def make(root: Path) -> None:
+        with progress.step(f"Installing the toolchain for {lock.cpu} on {cpu}"):
+            _install(Toolchain(root, cpu, lock.cpu), recipe, lock)
+
+    return Toolchain(cache.ensure("toolchains", toolchain_key(lock, cpu), make), cpu, lock.cpu)
+
+
+def _install(toolchain: Toolchain, recipe: Recipe, lock: Lock) -> None:
+    pins = lock.hosts[toolchain.host]
+    install_conda(pins.conda, toolchain.root / "conda")
+    sites = {toolchain.host: (pins.wheels, toolchain.site)}
+    sites.setdefault(toolchain.target, (lock.target, toolchain.target_site))
+    for cpu, (wheels, site) in sites.items():
+        install_wheels(downloads.fetch_all(wheels), site, Platform(cpu, recipe.python))
+    make_cuda_home(toolchain.cuda, toolchain.site, toolchain.target_site, toolchain.target)
+    make_driver_stub(toolchain.cuda, toolchain.tool("gcc"))

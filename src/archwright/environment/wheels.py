@@ -1,0 +1,13 @@
+"""Installs wheel files as they are: no resolver, no index, hard-linked from the cache."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+from archwright.store.index import Platform
+from archwright.store.uv import uv_pip
+
+
+def install_wheels(files: Sequence[Path], site: Path, platform: Platform) -> None:
+    """Unpack `files` into the folder `site`; their scripts go to `site/bin`."""
+    options = ("--no-deps", "--no-index", "--offline", "--link-mode", "hardlink")
+    uv_pip("install", platform, *options, "--target", site, *files)

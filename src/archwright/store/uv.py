@@ -1,0 +1,28 @@
+"""Runs uv with our cache and the user's certificates, and none of its own settings files."""
+
+import sys
+from pathlib import Path
+
+from uv import find_uv_bin
+
+from archwright.core import process
+from archwright.store import cache, mirrors
+from archwright.store.index import Platform
+
+
+def uv_pip(
+    verb: str, platform: Platform, *arguments: str | Path, **variables: str
+) -> process.Completed:
+    """`uv pip VERB` for `platform`, which need not be this machine's."""
+    if bundle := mirrors.certificates():
+        variables["SSL_CERT_FILE"] = bundle
+    system = f"{platform.cpu}-manylinux_{platform.glibc.replace('.', '_')}"
+    return process.run(
+        [
+            *(find_uv_bin(), "pip", verb, "--no-config", "--quiet", "--no-python-downloads"),
+            *("--python", sys.executable, "--python-version", platform.python),
+            *("--python-platform", system, "--cache-dir", cache.area("unpacked")),
+            *arguments,
+        ],
+        env=process.listed_environment(UV_HTTP_TIMEOUT="180", **variables),
+    )
