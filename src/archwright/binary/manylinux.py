@@ -42,15 +42,19 @@ def is_system_library(soname: str) -> bool:
     return soname in _policy().system_libraries
 
 
+def newest(versions: Iterable[str]) -> dict[str, Numbers]:
+    """Of symbol versions such as `GLIBC_2.17`, the newest of GLIBC, GLIBCXX, CXXABI and GCC."""
+    found: dict[str, Numbers] = {}
+    for version in versions:
+        if match := _VERSION.fullmatch(_NAMED_VERSIONS.get(version, version)):
+            found[match[1]] = max(found.get(match[1], ()), _numbers(match[2]))
+    return found
+
+
 def runtime_needs(elves: Iterable[Elf]) -> dict[str, Numbers]:
-    """The newest version that is needed of GLIBC, GLIBCXX, CXXABI and GCC."""
-    needs: dict[str, Numbers] = {}
-    for elf in elves:
-        for library, version in elf.versions_needed:
-            match = _VERSION.fullmatch(_NAMED_VERSIONS.get(version, version))
-            if match and is_system_library(library):
-                needs[match[1]] = max(needs.get(match[1], ()), _numbers(match[2]))
-    return needs
+    """The newest versions that are needed of the system's libraries."""
+    needs = (need for elf in elves for need in elf.versions_needed)
+    return newest(version for library, version in needs if is_system_library(library))
 
 
 def guaranteed(glibc: Numbers, cpu: str) -> dict[str, Numbers]:

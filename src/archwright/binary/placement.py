@@ -39,4 +39,6 @@ def place(module: Module, capability: Capability, driver: Driver) -> Placement:
         return Placement("absent", None)
     if image.kind == "sass":
         return Placement("native", image)
-    return Placement("jit" if driver.accepts(image.version) else "refused", image)
+    # A driver later than all we know is not accused.
+    accepted = driver.accepts(image.version) or not driver.known
+    return Placement("jit" if accepted else "refused", image)

@@ -19,6 +19,8 @@ class Gpu(Model):
     """The CPUs that it is paired with, the usual one first."""
     driver: int
     """The first driver branch that supports it."""
+    glibc: Version | None = None
+    """Of the operating system that it is sold with, if there is just one."""
     aliases: tuple[str, ...] = ()
 
 

@@ -1,0 +1,98 @@
+"""Judges GPU code library by library, where nothing is known of what calls it."""
+
+from collections.abc import Iterator, Sequence
+
+from archwright.binary.fatbin import Image
+from archwright.binary.placement import State
+from archwright.check.audit.inventory import Machine, Package
+from archwright.check.audit.wording import built_for, counted, listed, newer_driver, why_refused
+from archwright.core.findings import Finding, Severity
+from archwright.gpu.facts import dotted
+
+
+def _tally(packages: Sequence[Package], machine: Machine, state: State) -> tuple[list[Image], str]:
+    """An image for each module in a state, and the libraries that hold them."""
+    images: list[Image] = []
+    counts = []
+    for library in (library for package in packages for library in package.libraries):
+        placed = ((machine.place(module), module) for module in library.modules if module.images)
+        found = [each.image or module.images[0] for each, module in placed if each.state == state]
+        images += found
+        counts += [(len(found), library.name)] if found else []
+    return images, listed(f"{name} ({count:,})" for count, name in sorted(counts, reverse=True))
+
+
+def judge_libraries(packages: Sequence[Package], machine: Machine) -> Iterator[Finding]:
+    """Faults of the subjects and of torch are errors; those of other bystanders are warnings."""
+    vital = [package for package in packages if package.subject or package.name == "torch"]
+    others = [package for package in packages if package not in vital]
+    yield from _faults(vital, machine, "error")
+    yield from _faults(others, machine, "warning")
+    images, names = _tally(packages, machine, "jit")
+    if images:
+        message = f"The driver must compile {counted(len(images), 'module')} from PTX: {names}."
+        yield Finding("ptx-jit", "warning", message, f"Use a build for {machine.arch.sm}.")
+    images, names = _tally([each for each in packages if _runs(each, machine)], machine, "absent")
+    if images:
+        message = (
+            f"Whether anything calls {counted(len(images), 'module')} without code for this GPU "
+            f"is not known: {names}."
+        )
+        yield Finding("absent-unjudged", "unchecked", message)
+
+
+def _runs(package: Package, machine: Machine) -> bool:
+    modules = (module for library in package.libraries for module in library.modules)
+    return any(machine.place(module).state != "absent" for module in modules)
+
+
+def _faults(packages: Sequence[Package], machine: Machine, severity: Severity) -> Iterator[Finding]:
+    rebuild = f"Use a build for {machine.arch.sm}"
+    images, names = _tally(packages, machine, "refused")
+    if images:
+        message = f"{why_refused(images, machine)}: {names}."
+        fix = f"{rebuild}, or install {newer_driver(images)}."
+        yield Finding("ptx-refused", severity, message, fix)
+    for package in packages:
+        modules = [module for library in package.libraries for module in library.modules]
+        images = [image for module in modules for image in module.images]
+        if images and not _runs(package, machine):
+            message = f"{package} has no code for {machine.gpu.name}, only for {built_for(images)}."
+            yield Finding("kernel-absent", severity, message, f"{rebuild}.")
+        elif not modules and package.name == "torch":
+            message = f"{package} holds no CUDA code: it was not built for NVIDIA GPUs."
+            yield Finding("no-gpu-code", severity, message, "Install a CUDA build of torch.")
+
+
+def require_native(packages: Sequence[Package], machine: Machine) -> Iterator[Finding]:
+    for state in ("jit", "refused"):
+        images, names = _tally(packages, machine, state)
+        if images:
+            message = f"Only PTX is there for {counted(len(images), 'module')}: {names}."
+            yield Finding("not-native", "error", message, f"Compile them for {machine.arch.sm}.")
+
+
+def doubts(packages: Sequence[Package], machine: Machine) -> Iterator[Finding]:
+    """What the states of the modules take on trust."""
+    driver = machine.driver
+    compiled = _tally(packages, machine, "jit")[0]
+    if newer := [image.version for image in compiled if not driver.accepts(image.version)]:
+        message = (
+            f"Driver {driver.branch} is newer than any that archwright knows. It is taken to "
+            f"compile PTX {dotted(max(newer))}."
+        )
+        yield Finding("driver-unknown", "unchecked", message, "Upgrade archwright.")
+    strange = [
+        library.name
+        for package in packages
+        for library in package.libraries
+        for module in library.modules
+        if any(image.kind not in ("ptx", "sass") for image in module.images)
+        and machine.place(module).state != "native"
+    ]
+    if strange:
+        message = (
+            f"Code that is neither PTX nor machine code was passed over in "
+            f"{counted(len(strange), 'module')}: {listed(strange)}."
+        )
+        yield Finding("unknown-gpu-code", "unchecked", message)

@@ -1,0 +1,149 @@
+"""Runs every check on a target."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import get_args
+
+from archwright.binary.elf import is_elf
+from archwright.binary.manylinux import Numbers
+from archwright.check.audit import by_library, system, targets
+from archwright.check.audit.dependencies import Dependencies
+from archwright.check.audit.engine import EngineResult, judge_engine
+from archwright.check.audit.installed import site_folders
+from archwright.check.audit.inventory import Machine, Package
+from archwright.check.audit.report import AuditReport, LibraryRow, count_states
+from archwright.check.audit.symbols import check_symbols
+from archwright.check.audit.torch_build import check_torch_version, torch_requirement
+from archwright.core.errors import InputError
+from archwright.core.files import sha256_file
+from archwright.core.findings import Finding, Severity
+from archwright.core.machine import CPUS, Cpu
+from archwright.gpu.catalog import Driver, Gpu, driver_for_cuda, find_driver
+from archwright.store import evidence
+
+
+def audit(
+    target: Path,
+    gpu: Gpu,
+    driver: Driver | None = None,
+    *,
+    cpu: Cpu | None = None,
+    libraries: Sequence[Path] = (),
+    fetch_torch: bool = False,
+    native_only: bool = False,
+    glibc: Numbers | None = None,
+    record: bool = True,
+    typed_as: str | None = None,
+) -> AuditReport:
+    """Judge a wheel, a library, an environment or a folder for a GPU.
+
+    `driver` defaults to the first that supports both the GPU and the target's CUDA, and `cpu` to
+    any that the GPU is paired with. `libraries` are folders, wheels or libraries that supply
+    undefined symbols; `fetch_torch` adds the torch wheel that the target asks for. With
+    `native_only`, any module that has only PTX for the GPU is an error. With `record`, a wheel
+    that passes is noted in the evidence store. `typed_as` is the user's name for the target.
+    """
+    target = targets.environment_of(target)
+    packages = targets.read_target(target)
+    subjects = [package for package in packages if package.subject]
+    is_wheel = target.is_file() and not is_elf(target)
+    machine = Machine(
+        gpu=gpu,
+        driver=driver or _first_driver(gpu, subjects),
+        cpus=(cpu,) if cpu else gpu.cpus,
+        glibc=glibc or gpu.glibc,
+    )
+    places = [*libraries, *_surroundings(target, is_wheel)]
+    dependencies = Dependencies([*places, *(_pinned_torch(subjects) if fetch_torch else ())])
+
+    engine = next((package for package in packages if package.is_engine), None)
+    name = typed_as or str(target)
+    result = judge_engine(engine, machine, name if is_wheel else None) if engine else EngineResult()
+    findings = [
+        *_check_machine(machine),
+        *result.findings,
+        *by_library.judge_libraries([each for each in packages if each is not engine], machine),
+        *by_library.doubts(packages, machine),
+        *(by_library.require_native(subjects, machine) if native_only else ()),
+        *check_symbols(packages, dependencies),
+        *(note for package in packages for note in package.notes),
+    ]
+    for package in subjects:
+        findings += system.check_cpu(package, machine)
+        findings += system.check_cuda(package, machine, dependencies)
+        findings += system.check_runtimes(package, machine, dependencies)
+        findings += check_torch_version(package, system.cpu_of(package) or "", dependencies)
+        if target.is_dir() and package.whole and len(packages) > 1:
+            findings += system.check_installed(package, dependencies)
+
+    report = AuditReport(
+        target=name,
+        subject=str(subjects[0]) if len(subjects) == 1 else name,
+        machine=machine,
+        driver_assumed=driver is None,
+        libraries=tuple(
+            LibraryRow(
+                str(package),
+                each.path,
+                each.elf.cpu,
+                count_states(map(machine.place, each.modules)),
+            )
+            for package in packages
+            for each in package.libraries
+        ),
+        families=result.families,
+        models=result.models,
+        first_use=result.first_use,
+        findings=tuple(sorted(findings, key=lambda each: get_args(Severity).index(each.severity))),
+    )
+    if record and is_wheel and report.ok:
+        _record(target, report)
+    return report
+
+
+def _first_driver(gpu: Gpu, subjects: Sequence[Package]) -> Driver:
+    majors = [major for package in subjects for major in system.cuda_majors(package)]
+    for_cuda = driver_for_cuda((max(majors), 0)) if majors else None
+    return find_driver(max(gpu.driver, for_cuda.branch if for_cuda else 0))
+
+
+def _surroundings(target: Path, is_wheel: bool) -> list[Path]:
+    """Where an installed target's dependencies lie."""
+    if is_wheel:
+        return []
+    if target.is_dir() and site_folders(target):
+        return [target]
+    sites = [
+        up for up in target.absolute().parents if up.name in ("site-packages", "dist-packages")
+    ]
+    return sites[:1]
+
+
+def _pinned_torch(subjects: Sequence[Package]) -> list[Path]:
+    for package in subjects:
+        for cpu in CPUS:
+            if cpu == system.cpu_of(package) and (wanted := torch_requirement(package, cpu)):
+                return [targets.download(wanted, cpu)]
+    raise InputError(
+        "the target does not say which torch it needs",
+        fix="Name a torch wheel or an environment with --libraries.",
+    )
+
+
+def _check_machine(machine: Machine) -> Iterator[Finding]:
+    gpu = machine.gpu
+    if machine.driver.branch < gpu.driver:
+        message = f"Driver {machine.driver.branch} does not support {gpu.name}."
+        yield Finding("driver-too-old", "error", message, f"Install driver {gpu.driver} or later.")
+
+
+def _record(wheel: Path, report: AuditReport) -> None:
+    proof = evidence.Proof(
+        stage="audited",
+        ok=True,
+        on=f"{report.machine.gpu.name}, driver {report.machine.driver.branch}",
+        detail=", ".join(f"{count} {state}" for state, count in report.modules.items()),
+    )
+    with suppress(OSError):  # The verdict stands where the cache is read-only.
+        evidence.record(sha256_file(wheel), proof)

@@ -1,0 +1,117 @@
+"""A release's kernels.toml: its kernel families, and which models need them on which GPUs."""
+
+import re
+from fnmatch import fnmatchcase
+from functools import cache
+
+from packaging.version import InvalidVersion, Version
+from pydantic import model_validator
+
+from archwright.core.models import Model, read_toml, validate
+from archwright.core.resources import data_folder
+from archwright.gpu.facts import Capability, dotted
+
+FILE_NAME = "kernels.toml"
+
+
+def matches(patterns: tuple[str, ...], capability: Capability) -> bool:
+    return any(fnmatchcase(dotted(capability), pattern) for pattern in patterns)
+
+
+class OnGpus(Model):
+    gpus: tuple[str, ...] = ("*",)
+    """Patterns of the capabilities on which this holds, such as `12.*`."""
+
+    def holds_on(self, capability: Capability) -> bool:
+        return matches(self.gpus, capability)
+
+
+class Family(OnGpus):
+    """Kernels that serve one purpose. `gpus` says where the engine calls them."""
+
+    name: str
+    libraries: tuple[str, ...] = ()
+    """Patterns of file names. Every module of such a library belongs to the family."""
+    parts: dict[str, re.Pattern[str]] = {}  # noqa: RUF012 (pydantic copies defaults)
+    """By name, expressions that are searched for in a module's mangled kernel names."""
+    variants: tuple[str, ...] = ()
+    """A module built for these capabilities alone is one of several versions of its part."""
+    required: bool = False
+    """Whether the engine fails, rather than falls back, when a part was not compiled at all."""
+
+    def part_of(self, library: str, kernels: str) -> str | None:
+        if any(fnmatchcase(library, pattern) for pattern in self.libraries):
+            return self.name
+        return next((name for name, found in self.parts.items() if found.search(kernels)), None)
+
+
+class Use(OnGpus):
+    family: str
+    work: str
+    """What the model does with the family."""
+    unless: str | None = None
+    """A family that the engine prefers where it is there."""
+    avoid: str | None = None
+    """Options with which the engine does this work without the family."""
+
+
+class ModelKind(Model):
+    name: str
+    uses: tuple[Use, ...]
+
+
+class FirstUse(OnGpus):
+    name: str
+    work: str
+    needs: str
+
+
+class Kernels(Model):
+    format: int = 1
+    release: str
+    libraries: tuple[str, ...]
+    """Patterns of the file names by which a lone library is known to be the engine's."""
+    ignored: re.Pattern[str]
+    """Kernels that headers add to any file, and that nothing launches."""
+    basis: str
+    """The family that every real build of the engine has."""
+    families: dict[str, Family]
+    """A module belongs to the first that it matches."""
+    models: dict[str, ModelKind]
+    first_use: tuple[FirstUse, ...]
+
+    @model_validator(mode="after")
+    def _families_exist(self) -> "Kernels":
+        uses = [use for model in self.models.values() for use in model.uses]
+        named = {self.basis, *(use.family for use in uses), *(use.unless for use in uses)}
+        if unknown := sorted(name for name in named if name and name not in self.families):
+            raise ValueError(f"unknown families: {', '.join(unknown)}")
+        return self
+
+    def owns(self, library: str) -> bool:
+        return any(fnmatchcase(library, pattern) for pattern in self.libraries)
+
+    def describes(self, version: str | None) -> bool:
+        return _release(version) == Version(self.release)
+
+
+def _release(version: str | None) -> Version | None:
+    try:
+        return Version(Version(version or "").public)
+    except InvalidVersion:
+        return None
+
+
+@cache
+def for_release(version: str | None) -> Kernels:
+    """The description of this release, or of the nearest one; the newest if it is not known."""
+    files = data_folder("recipes").glob(f"[0-9]*/{FILE_NAME}")
+    by_release = {Version(path.parent.name): path for path in files}
+    wanted = _release(version) or max(by_release)
+
+    def distance(release: Version) -> tuple[int, int, int]:
+        major, minor = abs(release.major - wanted.major), abs(release.minor - wanted.minor)
+        return major, minor, abs(release.micro - wanted.micro)
+
+    path = by_release[min(sorted(by_release, reverse=True), key=distance)]
+    return validate(Kernels, {**read_toml(path), "release": path.parent.name}, path)

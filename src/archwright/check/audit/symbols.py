@@ -1,0 +1,153 @@
+"""Finds undefined symbols that nothing supplies."""
+
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import cache
+from pathlib import Path
+
+from archwright.binary.demangle import demangle, qualified_name
+from archwright.binary.elf import Symbol
+from archwright.binary.manylinux import is_system_library
+from archwright.check.audit.dependencies import (
+    Closure,
+    Dependencies,
+    Provider,
+    own_providers,
+    runtime_names,
+)
+from archwright.check.audit.inventory import Library, Package
+from archwright.check.audit.torch_build import abi_finding
+from archwright.check.audit.wording import counted, listed
+from archwright.core.findings import Finding, Severity
+from archwright.core.models import Model, read_toml, validate
+
+MAX_NAMED = 10
+"""Undefined symbols of one library that get a finding each."""
+_INTERPRETER = ("Py", "_Py")
+
+
+class _Supplier(Model):
+    libraries: re.Pattern[str]
+    symbols: re.Pattern[str]
+
+
+class _Suppliers(Model):
+    format: int = 1
+    suppliers: dict[str, _Supplier]
+
+
+@cache
+def _suppliers() -> dict[str, _Supplier]:
+    path = Path(__file__).with_name("suppliers.toml")
+    return validate(_Suppliers, read_toml(path), path).suppliers
+
+
+def owner_of(soname: str) -> str | None:
+    return next((who for who, its in _suppliers().items() if its.libraries.fullmatch(soname)), None)
+
+
+def _supplier_of(symbol: Symbol) -> str | None:
+    name = qualified_name(symbol.name)
+    return next((who for who, its in _suppliers().items() if its.symbols.match(name)), None)
+
+
+def check_symbols(packages: Sequence[Package], dependencies: Dependencies) -> Iterator[Finding]:
+    unchecked: dict[str, set[str]] = defaultdict(set)
+    for package in packages:
+        own = own_providers(package)
+        # Python loads each extension privately, so one cannot supply another.
+        shared = [each for each in own.values() if not _is_extension(each)]
+        severity: Severity = "error" if package.subject else "warning"
+        for library in package.libraries:
+            if not library.elf.undefined:
+                continue
+            closure = dependencies.closure(library, own)
+            lost = []
+            for symbol in _unresolved(library, [*closure.found.values(), *shared]):
+                if who := _possible_supplier(symbol, library, closure):
+                    unchecked[who].add(symbol.name)
+                else:
+                    lost.append(symbol)
+            if of_torch := [symbol for symbol in lost if _supplier_of(symbol) == "torch"]:
+                yield abi_finding(package, library, of_torch, closure, severity)
+            yield from _undefined(library, sorted(set(lost) - set(of_torch)), severity)
+            yield from _versions(library, closure, severity)
+    if unchecked:
+        yield _not_checked(unchecked)
+
+
+def _is_extension(provider: Provider) -> bool:
+    return any(name.startswith("PyInit_") for name in provider.names)
+
+
+def _unresolved(library: Library, providers: list[Provider]) -> list[Symbol]:
+    """The system's versioned symbols are left to the check of glibc and libstdc++."""
+    wanted = [
+        symbol
+        for symbol in library.elf.undefined
+        if not (symbol.weak or symbol.name.startswith(_INTERPRETER))
+        and not (symbol.library and is_system_library(symbol.library))
+    ]
+    names = {symbol.name for symbol in wanted}
+    for provider in providers:
+        names = names - provider.names
+    if names:
+        names = names - runtime_names()
+    return [symbol for symbol in wanted if symbol.name in names]
+
+
+def _possible_supplier(symbol: Symbol, library: Library, closure: Closure) -> str | None:
+    """What might supply a symbol, of the things that are not at hand."""
+    if symbol.library:
+        at_hand = symbol.library not in closure.missing
+        return None if at_hand else owner_of(symbol.library) or symbol.library
+    absent = sorted(soname for soname in closure.missing if not is_system_library(soname))
+    if who := _supplier_of(symbol):
+        # A library that does not link its supplier may rely on its having been loaded before.
+        linked = any(owner_of(soname) == who for soname in closure.found)
+        return None if linked and who not in map(owner_of, absent) else who
+    if symbol.name.startswith("_Z"):
+        # The namespaces of the suppliers that we know have been ruled out.
+        absent = [name for name in absent if name in library.elf.needed and not owner_of(name)]
+    else:
+        absent = [name for name in absent if owner_of(name) in ("torch", None)]
+    return (owner_of(absent[0]) or absent[0]) if absent else None
+
+
+def _undefined(library: Library, symbols: list[Symbol], severity: Severity) -> Iterator[Finding]:
+    fix = (
+        "The file that defines it was not compiled or linked, often because of an architecture "
+        "gate. For vLLM, `archwright plan` names the caller and the gate."
+    )
+    for symbol in symbols[:MAX_NAMED]:
+        plain = demangle(symbol.name)
+        shown = plain if plain == symbol.name else f"{plain} [{symbol.name}]"
+        message = f"{library.path} cannot load: nothing supplies the symbol {shown}."
+        yield Finding("undefined-symbol", severity, message, fix)
+    if rest := symbols[MAX_NAMED:]:
+        names = listed((qualified_name(symbol.name) for symbol in rest), 20)
+        message = f"{library.path} has {counted(len(rest), 'more undefined symbol')}: {names}."
+        yield Finding("undefined-symbol", severity, message, fix)
+
+
+def _versions(library: Library, closure: Closure, severity: Severity) -> Iterator[Finding]:
+    for soname, version in library.elf.versions_needed:
+        provider = None if is_system_library(soname) else closure.found.get(soname)
+        if (
+            provider
+            and provider.elf.versions_defined
+            and version not in provider.elf.versions_defined
+        ):
+            message = f"{library.path} needs {version} of {soname}, which the one at hand lacks."
+            yield Finding("symbol-version", severity, message, f"Install a newer {soname}.")
+
+
+def _not_checked(unchecked: dict[str, set[str]]) -> Finding:
+    ordered = sorted(unchecked.items(), key=lambda item: (-len(item[1]), item[0]))
+    suppliers = listed(f"{who} ({len(names):,})" for who, names in ordered)
+    fix = None
+    if "torch" in unchecked:
+        fix = "Pass --fetch-torch, or --libraries with the environment that it will run in."
+    message = f"Symbols expected from libraries that are not at hand: {suppliers}."
+    return Finding("symbols-unchecked", "unchecked", message, fix)

@@ -1,0 +1,83 @@
+"""Works out what a target is, and reads it."""
+
+import re
+from pathlib import Path
+
+from packaging.requirements import InvalidRequirement, Requirement
+
+from archwright.binary.elf import MAGIC
+from archwright.check.audit import kernels
+from archwright.check.audit.installed import read_folder
+from archwright.check.audit.inventory import ENGINE, Package
+from archwright.check.audit.loose import add_files
+from archwright.check.audit.wheels import read_wheel
+from archwright.core import progress
+from archwright.core.errors import InputError
+from archwright.core.machine import Cpu
+from archwright.store import downloads, index
+
+_KINDS = "Give a wheel, a .so file, an environment's folder, or a requirement such as vllm==0.35.0."
+_FILE_LIKE = re.compile(r"/|^[.~]|\.(whl|zip|gz|txt|so(\.[0-9]+)*)$", re.IGNORECASE)
+
+
+def download(requirement: Requirement, cpu: Cpu) -> Path:
+    """The wheel that pip would choose on `cpu`."""
+    if downloads.is_offline():
+        raise InputError(f"downloads are off, so {requirement} cannot be found", fix=_KINDS)
+    pin = index.find(requirement, index.Platform(cpu))
+    if downloads.stored(pin):
+        return downloads.fetch(pin)
+    with progress.step(f"Downloading {pin.file}"):
+        return downloads.fetch(pin)
+
+
+def locate(text: str, cpu: Cpu) -> Path:
+    """The path that the user typed, or the download of the requirement that they typed."""
+    if not text.strip():
+        raise InputError("the target is empty", fix=_KINDS)
+    for path in (Path(text), Path(text.strip())):
+        if path.exists():
+            return path
+    if _FILE_LIKE.search(text.strip()):
+        raise InputError(f"{text.strip()} does not exist", fix=_KINDS)
+    try:
+        requirement = Requirement(text.strip())
+    except InvalidRequirement:
+        raise InputError(f"{text!r} is neither a path nor a requirement", fix=_KINDS) from None
+    return download(requirement, cpu)
+
+
+def environment_of(target: Path) -> Path:
+    """The environment of `bin/python`; any other target itself."""
+    is_python = re.fullmatch(r"python[0-9.]*", target.name) and target.parent.name == "bin"
+    return target.parent.parent if is_python and target.is_file() else target
+
+
+def read_target(target: Path) -> list[Package]:
+    if target.is_dir():
+        packages = read_folder(target)
+        if not any(package.libraries or package.is_engine for package in packages):
+            raise InputError(f"there is no shared library in {target}", fix=_KINDS)
+        return packages
+    if not target.is_file():
+        state = "is not a regular file" if target.exists() else "does not exist"
+        raise InputError(f"{target} {state}", fix=_KINDS)
+    try:
+        with target.open("rb") as stream:
+            start = stream.read(4)
+    except OSError as error:
+        raise InputError(f"cannot read {target}: {error.strerror}") from None
+    if start == MAGIC:
+        return [_read_library(target)]
+    if start.startswith(b"PK") or target.suffix.lower() == ".whl":
+        return [read_wheel(target)]
+    raise InputError(f"{target} is neither a wheel nor an ELF library", fix=_KINDS)
+
+
+def _read_library(path: Path) -> Package:
+    of_engine = path.absolute().parent.name == ENGINE or kernels.for_release(None).owns(path.name)
+    package = Package(ENGINE if of_engine else path.name, whole=False)
+    add_files(package, [path], path.parent)
+    if not package.libraries:
+        raise InputError(f"{path} is an ELF file, but not a library or a program", fix=_KINDS)
+    return package

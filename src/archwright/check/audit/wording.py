@@ -1,0 +1,36 @@
+"""Phrases that several findings share."""
+
+from collections.abc import Iterable, Sequence
+
+from archwright.binary.fatbin import Image
+from archwright.check.audit.inventory import Machine
+from archwright.gpu.catalog import dotted, driver_for_ptx
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(items: Iterable[str], most: int = 8) -> str:
+    """`a, b, c and 4 more`, without repeats."""
+    unique = list(dict.fromkeys(items))
+    rest = f" and {len(unique) - most:,} more" if len(unique) > most else ""
+    return ", ".join(unique[:most]) + rest
+
+
+def why_refused(images: Sequence[Image], machine: Machine) -> str:
+    versions = listed(map(dotted, sorted({image.version for image in images})))
+    return (
+        f"Driver {machine.driver.branch} compiles PTX up to {dotted(machine.driver.ptx)} and so "
+        f"refuses {counted(len(images), 'module')} with only PTX {versions} for this GPU"
+    )
+
+
+def newer_driver(images: Sequence[Image]) -> str:
+    newest = max(image.version for image in images)
+    driver = driver_for_ptx(newest)
+    return f"driver {driver.branch} or later" if driver else f"a driver for PTX {dotted(newest)}"
+
+
+def built_for(images: Iterable[Image]) -> str:
+    return listed(map(str, sorted({image.arch for image in images})), 12)

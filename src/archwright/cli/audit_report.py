@@ -1,0 +1,81 @@
+"""Shows an audit's report."""
+
+from dataclasses import replace
+
+from archwright.binary.placement import STATES
+from archwright.check.audit import AuditReport
+from archwright.check.audit.report import Counts, FamilyStatus, ModelStatus
+from archwright.cli.output import console, say, show_findings, show_table
+
+_FAMILY_WORDS: dict[FamilyStatus, str] = {
+    "native": "ok",
+    "jit": "compiled by the driver",
+    "refused": "REFUSED by the driver",
+    "absent": "NO CODE for this GPU",
+    "missing": "NOT COMPILED",
+    "left-out": "left out on purpose",
+    "unused": "not used on this GPU",
+    "unchecked": "not known",
+}
+_MODEL_WORDS: dict[ModelStatus, str] = {
+    "ok": "ok",
+    "jit": "slow start",
+    "fails": "FAILS",
+    "left-out": "left out",
+    "unchecked": "not known",
+}
+
+
+def _plain(text: str) -> str:
+    """Names come from the target, and must not steer the terminal."""
+    return "".join(each if each.isprintable() else ascii(each)[1:-1] for each in text)
+
+
+def _cells(counts: Counts) -> list[object]:
+    return [counts[state] or "-" for state in STATES]
+
+
+def show_audit(report: AuditReport) -> None:
+    machine = report.machine
+    assumed = " (assumed: name yours with --driver)" if report.driver_assumed else ""
+    say(f"{_plain(report.subject)} on {machine.gpu.name}, driver {machine.driver.branch}{assumed}")
+    counts = ", ".join(f"{count} {state}" for state, count in report.modules.items())
+    say(f"Modules: {counts}")
+    _show_families(report)
+    _show_libraries(report)
+    say()
+    show_findings(
+        replace(finding, message=_plain(finding.message), fix=finding.fix and _plain(finding.fix))
+        for finding in report.findings
+    )
+    errors = sum(finding.severity == "error" for finding in report.findings)
+    say(f"Audit failed: {errors} error{'s' * (errors > 1)}." if errors else "Audit passed.")
+
+
+def _show_families(report: AuditReport) -> None:
+    if used := [row for row in report.families if row.status != "unused"]:
+        say()
+        show_table(
+            ["Kernel family", *STATES, "Verdict"],
+            ([row.name, *_cells(row.modules), _FAMILY_WORDS[row.status]] for row in used),
+        )
+    if unused := [row.name for row in report.families if row.status == "unused"]:
+        console().print(f"Not used on this GPU: {', '.join(unused)}.")
+    if models := [row for row in report.models if row.status != "unchecked"]:
+        say()
+        show_table(
+            ["Models", "Verdict", "Because of"],
+            ([row.name, _MODEL_WORDS[row.status], ", ".join(row.because)] for row in models),
+        )
+
+
+def _show_libraries(report: AuditReport) -> None:
+    """The engine's libraries are in the table of families."""
+    rows = [
+        row
+        for row in report.libraries
+        if any(row.modules.values()) and not (report.models and row.package == report.subject)
+    ]
+    if rows:
+        say()
+        show_table(["Library", *STATES], ([_plain(row.path), *_cells(row.modules)] for row in rows))

@@ -1,0 +1,105 @@
+"""archwright audit"""
+
+import platform
+import re
+from pathlib import Path
+
+import click
+
+from archwright.check.audit import audit
+from archwright.check.audit.dependencies import host_runtimes
+from archwright.check.audit.targets import locate
+from archwright.cli.audit_report import show_audit
+from archwright.cli.output import finish, json_option
+from archwright.core.errors import InputError
+from archwright.core.machine import CPUS, host_cpu, parse_cpu
+from archwright.gpu.arch import parse_arch
+from archwright.gpu.catalog import Gpu, find_driver, find_gpu, gpu_with
+from archwright.gpu.detect import InstalledGpu, detect_gpus
+from archwright.gpu.facts import gpu_named
+
+
+def _named_gpu(name: str | None, arch: str | None) -> Gpu | None:
+    if arch is None:
+        return None if name is None else find_gpu(name)
+    capability = parse_arch(arch).capability
+    if name is not None:
+        if (gpu := find_gpu(name)).capability != capability:
+            raise InputError(
+                f"--gpu {name} is not of the architecture {arch}", fix="Give just one."
+            )
+        return gpu
+    # An architecture, unlike a product, says nothing of the CPU.
+    gpu = gpu_with(capability)
+    return gpu_named(arch) or gpu.model_copy(update={"cpus": (*dict.fromkeys(gpu.cpus + CPUS),)})
+
+
+def _own_gpu() -> InstalledGpu:
+    if gpus := detect_gpus():
+        return gpus[0]
+    raise InputError(
+        "this machine has no NVIDIA GPU to audit for",
+        fix="Name one, such as `--gpu gb10` for DGX Spark, or `--arch 12.0`.",
+    )
+
+
+def _parse_glibc(text: str) -> tuple[int, int]:
+    if found := re.fullmatch(r"2\.([0-9]{1,3})", text.strip()):
+        return 2, int(found[1])
+    raise InputError(f"{text!r} is not a glibc version", fix="See `ldd --version`: 2.39, say.")
+
+
+@click.command()
+@click.argument("target")
+@click.option("--gpu", help="gb10, thor, b200, b300, rtx5090, h100, ...  [default: this machine's]")
+@click.option("--arch", help="Any architecture instead of a GPU, such as 12.0 or sm_89.")
+@click.option("--driver", help="Such as 580.  [default: this machine's, or the first that fits]")
+@click.option("--cpu", help="aarch64 or x86_64.  [default: the one beside that GPU]")
+@click.option("--glibc", help="Of the system that will run it, such as 2.35.")
+@click.option(
+    "--libraries",
+    multiple=True,
+    type=click.Path(exists=True, path_type=Path),
+    help="A folder, wheel or library that supplies symbols, such as torch's. Repeatable.",
+)
+@click.option("--fetch-torch", is_flag=True, help="Download the target's torch to check symbols.")
+@click.option("--native-only", is_flag=True, help="Fail on any module that has only PTX.")
+@json_option
+def command(
+    target: str,
+    gpu: str | None,
+    arch: str | None,
+    driver: str | None,
+    cpu: str | None,
+    glibc: str | None,
+    libraries: tuple[Path, ...],
+    fetch_torch: bool,
+    native_only: bool,
+    as_json: bool,
+) -> None:
+    """Tell whether a build will load and run on a GPU, without the GPU.
+
+    TARGET is a wheel, a .so file, an environment's folder, or a requirement such as
+    vllm==0.35.0, which is downloaded. None of its code is run.
+    """
+    chosen = _named_gpu(gpu, arch)
+    if chosen is None:
+        own = _own_gpu()
+        chosen, driver, cpu = own.gpu, driver or own.driver, cpu or host_cpu()
+        if glibc is None:
+            glibc, libraries = platform.libc_ver()[1] or None, (*libraries, *host_runtimes())
+    chosen_driver = None if driver is None else find_driver(driver)
+    chosen_cpu = None if cpu is None else parse_cpu(cpu)
+    chosen_glibc = None if glibc is None else _parse_glibc(glibc)
+    report = audit(
+        locate(target, chosen_cpu or chosen.cpus[0]),
+        chosen,
+        chosen_driver,
+        cpu=chosen_cpu,
+        libraries=libraries,
+        fetch_torch=fetch_torch,
+        native_only=native_only,
+        glibc=chosen_glibc,
+        typed_as=target.strip(),
+    )
+    finish(report.to_json(), as_json, lambda: show_audit(report), ok=report.ok)
