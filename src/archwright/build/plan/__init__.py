@@ -1,0 +1,87 @@
+"""Finds what is wrong with a configured build before anything is compiled."""
+
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+
+from packaging.version import Version
+
+from archwright.build.configure import Workspace
+from archwright.build.plan.architectures import check_architectures, skipped_sources
+from archwright.build.plan.estimate import replay
+from archwright.build.plan.gates import Gates, read_gates
+from archwright.build.plan.guards import Guard, check_guards, read_guards
+from archwright.build.plan.linkage import Links, check_linkage, read_links
+from archwright.build.plan.outline import read_outline
+from archwright.build.plan.preprocess import PreprocessError, read_sources
+from archwright.build.plan.project import Project, Unit, some_of
+from archwright.build.plan.report import Plan, Skipped
+from archwright.core import progress
+from archwright.core.findings import Finding
+from archwright.core.scheduler import Scheduler
+
+__all__ = ["Plan", "check_plan", "plan_project"]
+
+
+def check_plan(configured: Workspace, scheduler: Scheduler | None = None) -> Plan:
+    """The plan of a configured workspace, with the cost for `scheduler`'s jobs and memory."""
+    recipe, cuda = configured.recipe, Version(configured.recipe.cuda)
+    project = Project(
+        arch=recipe.target,
+        cuda=(cuda.major, cuda.minor),
+        source=configured.source,
+        build=configured.build,
+        trace=configured.trace,
+        units=[Unit(u.target, u.name, u.source, u.argv, u.cost) for u in configured.units],
+        preprocessor=configured.toolchain.tool("g++"),
+    )
+    with progress.step("Checking the plan"):
+        plan = plan_project(project, scheduler or Scheduler())
+    if not recipe.planned_only:
+        return plan
+    stand_in = Finding(
+        "stand-in-torch",
+        "unchecked",
+        f"Configured with torch {recipe.packages.stand_in_torch} standing in for {recipe.torch}. "
+        "Gates, sources and guards are the release's own, but the recipe is planned, not built.",
+    )
+    return replace(plan, findings=(*plan.findings, stand_in))
+
+
+def plan_project(project: Project, scheduler: Scheduler) -> Plan:
+    gates = read_gates(project)
+    findings = [*check_architectures(project, gates), *_read_code(project, gates, scheduler.jobs)]
+    skipped = (Skipped(gate.admits, tuple(skipped_sources(project, gate))) for gate in gates.blocks)
+    return Plan(
+        arch=project.arch,
+        units=tuple(project.units),
+        skipped=tuple(each for each in skipped if each.sources),
+        estimate=replay([unit.cost for unit in project.units], scheduler.jobs, scheduler.memory),
+        findings=tuple(sorted(findings, key=lambda finding: finding.severity != "error")),
+    )
+
+
+def _read_code(project: Project, gates: Gates, jobs: int) -> Iterator[Finding]:
+    links: dict[Unit, Links] = {}
+    guards: dict[Unit, list[Guard]] = {unit: [] for unit in project.units}
+    unread: dict[str, str] = {}
+    with read_sources(project) as sources:
+
+        def read(unit: Unit) -> None:
+            try:
+                links[unit] = read_links(read_outline(sources.preprocessed(unit)))
+                guards[unit] = read_guards(project, sources, unit)
+            except PreprocessError as error:
+                unread[unit.name] = error.message
+
+        with ThreadPoolExecutor(jobs) as pool:
+            list(pool.map(read, project.units))
+        yield from check_linkage(project, gates, sources, links)
+    yield from check_guards(project, guards)
+    if names := sorted(unread):
+        yield Finding(
+            "source-unread",
+            "unchecked",
+            f"{some_of(names)} could not be preprocessed ({unread[names[0]]}). Guards there, and "
+            "undefined functions in the same library, are not checked.",
+        )

@@ -1,0 +1,46 @@
+"""archwright plan"""
+
+import click
+
+from archwright.build.configure import configure, workspace
+from archwright.build.plan import check_plan
+from archwright.build.selection import select_models
+from archwright.cli.options import download_options, recipe_options, scheduler_options
+from archwright.cli.output import finish, json_option
+from archwright.cli.plan_report import show_plan
+from archwright.core.scheduler import Scheduler
+from archwright.recipe.loading import RecipeFile
+
+
+@click.command("plan")
+@recipe_options
+@click.option("--no-patches", is_flag=True, help="Plan the release as it was published.")
+@click.option("--models", multiple=True, help="Plan a build for these alone: gpt-oss,qwen-vl.")
+@click.option("--files", is_flag=True, help="List every file.")
+@scheduler_options
+@download_options
+@json_option
+def command(
+    recipe_file: RecipeFile,
+    no_patches: bool,
+    models: tuple[str, ...],
+    files: bool,
+    scheduler: Scheduler,
+    as_json: bool,
+) -> None:
+    """Show what a build would compile, and find its faults without compiling."""
+    if models and no_patches:
+        raise click.UsageError("--models needs the patches, so it cannot go with --no-patches")
+    recipe, folder = recipe_file.recipe, recipe_file.release_folder
+    defines = select_models(folder, models).cmake_defines if models else {}
+    patches = () if no_patches else recipe_file.patches()
+    with workspace(recipe, recipe_file.lock(), patches, folder, "plan") as space:
+        plan = check_plan(configure(space, defines), scheduler)
+    result = {
+        **plan.to_json(),
+        "engine": recipe.engine,
+        "cpu": recipe.cpu,
+        "patches": [patch.name for patch in patches],
+        "planned_only": recipe.planned_only,
+    }
+    finish(result, as_json, lambda: show_plan(plan, files=files), ok=plan.ok)

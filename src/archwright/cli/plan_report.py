@@ -1,0 +1,55 @@
+"""Shows a plan."""
+
+from collections import defaultdict
+from pathlib import PurePosixPath
+
+from archwright.build.plan import Plan
+from archwright.build.plan.project import Unit, some_of
+from archwright.cli.output import duration, say, show_findings, show_table
+
+
+def show_plan(plan: Plan, *, files: bool = False) -> None:
+    """Print the plan, with a row for each file if `files`, else for each kind of code."""
+    groups: dict[tuple[str, ...], list[Unit]] = defaultdict(list)
+    for unit in plan.units:
+        groups[unit.target, unit.code, unit.name if files else ""].append(unit)
+    show_table(
+        ("Library", "Compiled for", "File" if files else "Files", "CPU time", "Memory"),
+        (
+            (
+                target,
+                code,
+                name or len(units),
+                duration(sum(unit.cost.seconds for unit in units)),
+                _gigabytes(max(unit.cost.memory for unit in units)),
+            )
+            for (target, code, name), units in groups.items()
+        ),
+    )
+    if plan.skipped:
+        say()
+        show_table(
+            ("Closed gate", "Line", "Admits", "Skipped"),
+            (
+                (
+                    skipped.gate.variable,
+                    skipped.gate.line,
+                    skipped.gate.text.replace(";", " "),
+                    some_of([PurePosixPath(source).name for source in skipped.sources], 1),
+                )
+                for skipped in plan.skipped
+            ),
+        )
+    estimate = plan.estimate
+    say(
+        f"\nWith nothing cached, {len(plan.units)} files take about "
+        f"{duration(estimate.cpu_seconds)} of CPU time: {duration(estimate.wall_seconds)} with "
+        f"-j {estimate.jobs}, in {_gigabytes(estimate.peak_bytes)} of memory.\n"
+    )
+    show_findings(plan.findings)
+    errors = sum(finding.severity == "error" for finding in plan.findings)
+    say(f"{errors or 'No'} error{'' if errors == 1 else 's'} in the plan for {plan.arch}.")
+
+
+def _gigabytes(size: int) -> str:
+    return f"{size / 1e9:.1f} GB"
