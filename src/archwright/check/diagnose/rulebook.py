@@ -1,0 +1,154 @@
+"""The rules as data, and their compiled patterns. docs/diagnose.md describes the format."""
+
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+from string import Template
+from typing import Any, Literal
+
+import re2
+from pydantic import model_validator
+
+from archwright.check.diagnose.diagnosis import Area
+from archwright.core.models import Model, read_toml, validate
+
+Role = Literal[
+    "cause",
+    "symptom",
+    "silent",
+    "soft",
+    "harmless",
+    "routine",
+    "consequence",
+    "error",
+    "trace",
+    "fact",
+]
+Form = Literal["dense", "clean", "raw"]
+FORMS: tuple[Form, ...] = ("dense", "clean", "raw")
+
+
+class Case(Model):
+    """A reading of a match that holds under conditions. What it leaves out is its rule's."""
+
+    id: str
+    role: Role | None = None
+    area: Area | None = None
+    cause: str | None = None
+    fix: str | None = None
+    confirmed: bool | None = None
+    sources: tuple[str, ...] = ()
+    here: str | None = None
+    """A phrase that must begin in the matched message."""
+    near: str | None = None
+    """A phrase that must stand within some 40 lines."""
+    seen: tuple[str, ...] = ()
+    """Facts that must be somewhere in the log."""
+    unseen: tuple[str, ...] = ()
+
+
+class Rule(Case):
+    role: Role = "cause"
+    phrases: tuple[str, ...] = ()
+    """Patterns in which case, spaces, line ends and quotes do not count."""
+    lines: tuple[str, ...] = ()
+    """Patterns for the text as it stands, without prefixes."""
+    prefixed: tuple[str, ...] = ()
+    """Patterns for the text with its prefixes."""
+    unless: str | None = None
+    """A phrase that cancels a match in the same message."""
+    show_after: int = 0
+    """How many further lines belong to the message."""
+    reach: int = 300
+    """For an unexplained error: a known cause within so many characters is its explanation."""
+    case: tuple[Case, ...] = ()
+
+    @model_validator(mode="after")
+    def _complete(self) -> "Rule":
+        if self.role not in ("error", "trace", "fact") and not (self.sources and self.cause):
+            raise ValueError(f"rule {self.id} needs a cause and a source")
+        if self.role in ("cause", "symptom", "silent", "soft") and not (self.area and self.fix):
+            raise ValueError(f"rule {self.id} needs an area and a fix")
+        return self
+
+    def read_as(self, case: Case) -> "Rule":
+        changed = case.model_dump(exclude_unset=True)
+        return self.model_copy(update={**changed, "sources": (*case.sources, *self.sources)})
+
+
+class Detail(Model):
+    """A value that causes and fixes quote as `$name`."""
+
+    pattern: str
+    otherwise: str
+
+
+class RuleFile(Model):
+    format: int = 1
+    terms: dict[str, str] = {}  # noqa: RUF012
+    """Parts of phrases, used as `$name`."""
+    details: dict[str, Detail] = {}  # noqa: RUF012
+    rule: tuple[Rule, ...] = ()
+
+
+def _options() -> Any:
+    options: Any = re2.Options()
+    options.encoding = options.Encoding.LATIN1
+    options.max_mem = 32 << 20
+    options.never_capture = True
+    options.log_errors = False
+    return options
+
+
+@dataclass(frozen=True)
+class Matcher:
+    """Tells in one pass which rules match a text."""
+
+    rules: list[Rule]
+    patterns: list[bytes]
+    all_at_once: Any
+
+    def matching(self, text: bytes) -> list[tuple[Rule, Any]]:
+        found = sorted(self.all_at_once.Match(text) or ())
+        return [(self.rules[index], compiled(self.patterns[index])) for index in found]
+
+
+@cache
+def compiled(pattern: bytes) -> Any:
+    return re2.compile(pattern, _options())
+
+
+class Rulebook:
+    def __init__(self, files: list[RuleFile]) -> None:
+        self.rules = [rule for file in files for rule in file.rule]
+        self.terms = {name: term for file in files for name, term in file.terms.items()}
+        self.details = {name: one for file in files for name, one in file.details.items()}
+        self.matchers = {form: self._matcher(form) for form in FORMS}
+        self._phrases: dict[str, Any] = {}
+
+    def phrase(self, text: str) -> Any:
+        """A phrase compiled for dense text."""
+        if text not in self._phrases:
+            self._phrases[text] = compiled(self._dense(text).encode())
+        return self._phrases[text]
+
+    def _dense(self, phrase: str) -> str:
+        terms = {name: f"(?:{term})" for name, term in self.terms.items()}
+        return "".join(Template(phrase).safe_substitute(terms).lower().split())
+
+    def _matcher(self, form: Form) -> Matcher:
+        matcher = Matcher([], [], re2.Set.SearchSet(_options()))
+        for rule in self.rules:
+            parts = {"dense": map(self._dense, rule.phrases), "clean": rule.lines}
+            if pattern := "|".join(parts.get(form, rule.prefixed)):
+                matcher.rules.append(rule)
+                matcher.patterns.append(f"(?m){pattern}".encode())
+                matcher.all_at_once.Add(matcher.patterns[-1])
+        matcher.all_at_once.Compile()
+        return matcher
+
+
+@cache
+def rulebook() -> Rulebook:
+    paths = sorted(Path(__file__).with_name("rules").glob("*.toml"))
+    return Rulebook([validate(RuleFile, read_toml(path), path) for path in paths])

@@ -1,0 +1,50 @@
+"""Shows a diagnosis. `diagnose`, and a failed `build` or `smoke`, print the same thing."""
+
+import textwrap
+
+import click
+
+from archwright.check.diagnose import Diagnosis
+from archwright.cli.output import say
+
+_HEADINGS = {
+    "build": "Build fault",
+    "environment": "Environment fault",
+    "runtime": "Run-time fault (no rebuild helps)",
+    "harmless": "Harmless",
+    "none": "No error",
+    "unknown": "Unknown fault",
+}
+
+
+def _paragraph(text: str, indent: str = "  ") -> str:
+    """Wrapped, but never inside a command."""
+    parts = text.split("`")
+    parts[1::2] = [part.replace(" ", "\0") for part in parts[1::2]]
+    wrapped = textwrap.wrap("`".join(parts), 96, break_long_words=False, break_on_hyphens=False)
+    return textwrap.indent("\n".join(wrapped), indent).replace("\0", " ")
+
+
+def show_diagnosis(diagnosis: Diagnosis, stderr: bool = False) -> None:
+    colour = "green" if diagnosis.ok else "red"
+    heading = _HEADINGS[diagnosis.area] + (f" [{diagnosis.rule}]" if diagnosis.rule else "")
+    out = [click.style(heading, fg=colour, bold=True), _paragraph(diagnosis.cause)]
+
+    def section(title: str, lines: list[str]) -> None:
+        if lines:
+            out.extend(["", click.style(title, bold=True), *lines])
+
+    ranks = f" (the same in {diagnosis.processes} processes)" if diagnosis.processes > 1 else ""
+    quoted = zip(diagnosis.lines, diagnosis.evidence, strict=True)
+    section(f"Deciding lines{ranks}", [f"  {number}: {text}" for number, text in quoted])
+    section("Fix", [_paragraph(diagnosis.fix)] if diagnosis.fix else [])
+    section("Consequences", [f"  {one.line}: {one.text}" for one in diagnosis.consequences])
+    for title, remarks in (("Harmless", diagnosis.harmless), ("Also in the log", diagnosis.other)):
+        lines = []
+        for remark in remarks:
+            lines.append(f"  {remark.line}: {remark.text}")
+            lines += [_paragraph(remark.meaning, "    ")] if remark.meaning else []
+        section(title, lines)
+    section("Sources", [f"  {source}" for source in diagnosis.sources])
+    section("Notes", [_paragraph(note) for note in diagnosis.notes])
+    say("\n".join(out), stderr=stderr)
