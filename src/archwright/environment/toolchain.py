@@ -4,10 +4,11 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from archwright.core import process, progress
+from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of
 from archwright.core.machine import Cpu, host_cpu
+from archwright.core.resources import data_folder
 from archwright.environment.conda import install_conda
 from archwright.environment.cuda_home import make_cuda_home, make_driver_stub
 from archwright.environment.wheels import install_wheels
@@ -16,7 +17,7 @@ from archwright.recipe.model import Recipe
 from archwright.store import cache, downloads
 from archwright.store.index import Platform
 
-_LAYOUT = 1
+_LAYOUT = 2
 """Raised when the same pins come to be installed differently."""
 
 
@@ -81,6 +82,9 @@ class Toolchain:
             "PYTHONPYCACHEPREFIX": str(self.root / "bytecode"),
             "CUDA_HOME": str(self.cuda),
             "CUDA_TOOLKIT_ROOT": str(self.cuda),
+            "ARCHWRIGHT_TOOLCHAIN": str(self.root),
+            "ARCHWRIGHT_HOST_CPU": self.host,
+            "ARCHWRIGHT_TARGET_CPU": self.target,
             "CUDA_VISIBLE_DEVICES": "",
             **emulation,
             **extra,
@@ -111,9 +115,17 @@ def ensure_toolchain(recipe: Recipe, lock: Lock, host: Cpu | None = None) -> Too
 def _install(toolchain: Toolchain, recipe: Recipe, lock: Lock) -> None:
     pins = lock.hosts[toolchain.host]
     install_conda(pins.conda, toolchain.root / "conda")
+    # conda-forge's specs would write this folder into the RPATH of everything that is linked.
+    for specs in toolchain.root.glob("conda/lib/gcc/*/*/specs"):
+        specs.unlink()
     sites = {toolchain.host: (pins.wheels, toolchain.site)}
     sites.setdefault(toolchain.target, (lock.target, toolchain.target_site))
     for cpu, (wheels, site) in sites.items():
         install_wheels(downloads.fetch_all(wheels), site, Platform(cpu, recipe.python))
     make_cuda_home(toolchain.cuda, toolchain.site, toolchain.target_site, toolchain.target)
     make_driver_stub(toolchain.cuda, toolchain.tool("gcc"))
+    for name in ("bin/cudafe++", "nvvm/bin/cicc"):
+        program = toolchain.cuda / name
+        program.rename(f"{program}.real")
+        program.write_bytes((data_folder("cmake") / "fixed-path.sh").read_bytes())
+        program.chmod(0o755)

@@ -85,6 +85,8 @@ class Packages(Model):
 class Project(Model):
     targets: tuple[Name, ...]
     """The CMake targets to build; each is also an install component."""
+    python_tag: Annotated[str, Field(pattern=r"^cp3\d+-(abi3|cp3\d+)$")] = "cp311-abi3"
+    """The wheel's Python and ABI tags."""
     defines: dict[Variable, str] = Field(default_factory=dict)
     """CMake variables. `{python}`, `{site}` and `{borrowed}` stand for the toolchain's Python, its
     packages, and the folder that `borrow` fills."""

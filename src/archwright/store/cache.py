@@ -1,6 +1,7 @@
 """The cache folder, and entries in it that are made once, whole or not at all."""
 
 import os
+import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -12,6 +13,7 @@ from archwright.core import progress
 from archwright.core.files import remove
 
 _COMPLETE = ".archwright-complete"
+_moved: dict[str, Path] = {}
 
 
 def cache_root() -> Path:
@@ -24,9 +26,21 @@ def cache_root() -> Path:
 
 def area(name: str) -> Path:
     """One part of the cache, such as `downloads`; each of its children can be deleted alone."""
-    folder = cache_root() / name
+    folder = _moved.get(name) or cache_root() / name
     folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+@contextmanager
+def emptied(*names: str) -> Iterator[None]:
+    """During the block, these areas start empty, and what is put in them is not kept."""
+    with tempfile.TemporaryDirectory(dir=area("work"), prefix="cold-") as folder:
+        with exclusive(Path(folder)):
+            _moved.update({name: Path(folder, name) for name in names})
+            try:
+                yield
+            finally:
+                _moved.clear()
 
 
 def lock_for(entry: Path) -> FileLock:

@@ -1,0 +1,164 @@
+"""Compiles units through the object cache and the scheduler, the same in every folder."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import socketserver
+import tempfile
+import threading
+from collections.abc import Sequence
+from pathlib import Path
+
+from archwright.build import costs
+from archwright.build.configure import Unit, Workspace
+from archwright.build.launcher import SOCKET
+from archwright.build.objects import ObjectCache, read_depfile
+from archwright.core import progress
+from archwright.core.errors import ArchwrightError
+from archwright.core.files import digest_of
+from archwright.core.scheduler import Cost, Scheduler, Stopped, killed_for_memory
+
+_PATH_MAP = "path-map.rsp"
+_OUTPUT_OPTIONS = ("-o", "-MF", "-MT")
+
+
+class Compiler:
+    """Compiles the units of one configured workspace."""
+
+    def __init__(self, space: Workspace, scheduler: Scheduler) -> None:
+        self.space = space
+        self.scheduler = scheduler
+        self.cache = ObjectCache(space.build)
+        self.compiled: dict[str, Cost] = {}
+        """What was not in the cache, with its CPU time and peak memory."""
+        self._moves = ((space.toolchain.root, "../toolchain"), (space.root, ".."))
+        # For the headers that GCC and nvcc find by themselves, under their real paths.
+        options = (f"-ffile-prefix-map={old}={new}" for old, new in self._moves)
+        (space.build / _PATH_MAP).write_text(
+            "\n".join(json.dumps(o, ensure_ascii=False) for o in options)
+        )
+
+    def _portable(self, word: str) -> str:
+        for old, new in self._moves:
+            word = word.replace(f"{old}/", f"{new}/")
+        return word
+
+    def _command(self, unit: Unit) -> list[str]:
+        """The unit's command with relative paths, without the options that name its outputs."""
+        words = [self._portable(word) for word in unit.argv]
+        named = {at + n for at, word in enumerate(words) if word in _OUTPUT_OPTIONS for n in (0, 1)}
+        words = [word for at, word in enumerate(words) if at not in named and word != "-MD"]
+        if words[0].endswith("nvcc"):
+            seed = int(digest_of([unit.target, unit.name])[:7], 16)
+            return [*words, f"-Xcompiler=@{_PATH_MAP}", f"--frandom-seed={seed}"]
+        return [*words, f"@{_PATH_MAP}"]
+
+    def _key(self, unit: Unit) -> str:
+        command = self._command(unit)
+        # CMake passes include folders in response files.
+        named = [word for word in command if word.endswith(".rsp") and _PATH_MAP not in word]
+        files = [self._portable((self.space.build / name).read_text()) for name in named]
+        source = self.cache.hash_of(self._portable(str(unit.source)))
+        return digest_of([self.space.toolchain.key, command, files, source])
+
+    def job_name(self, unit: Unit) -> str:
+        twins = sum(other.name == unit.name for other in self.space.units)
+        return unit.name if twins < 2 else f"{unit.name} ({unit.target})"
+
+    def missing(self, units: Sequence[Unit]) -> list[Unit]:
+        """The units that are not in the cache."""
+        return [unit for unit in units if not self.cache.find(self._key(unit))]
+
+    def compile(self, unit: Unit) -> Path:
+        """Make the unit's object file."""
+        key, name, space = self._key(unit), self.job_name(unit), self.space
+        unit.object.parent.mkdir(parents=True, exist_ok=True)
+        if cached := self.cache.find(key):
+            self.scheduler.skip(name)
+            shutil.copyfile(cached, unit.object)
+            return unit.object
+        depfile = Path(f"{unit.object}.inputs")
+        output, rule = (os.path.relpath(path, space.build) for path in (unit.object, depfile))
+        argv = [*self._command(unit), "-MD", "-MF", rule, "-o", output]
+        result = self.scheduler.run(name, argv, unit.cost, env=space.environment(), cwd=space.build)
+        with space.log.open("a") as log:
+            log.write(f"$ {shlex.join(argv)}\n{result.output}")
+        if killed_for_memory(result):
+            raise ArchwrightError(
+                f"{unit.name} does not compile in {self.scheduler.memory / 1e9:.1f} GB of memory",
+                fix="Free some memory or add swap, and run the same command again.",
+                log=space.log,
+            )
+        if result.returncode:
+            raise ArchwrightError(
+                f"{unit.name} does not compile:\n{first_error(result.output)}", log=space.log
+            )
+        inputs = map(self._portable, read_depfile(depfile.read_text()))
+        # The toolchain's headers are pinned by its key.
+        self.cache.keep(key, [n for n in inputs if not n.startswith("../toolchain/")], unit.object)
+        self.compiled[name] = Cost(result.cpu_seconds, result.peak_bytes)
+        costs.remember(space.recipe, unit.name, self.compiled[name])
+        return unit.object
+
+    def compile_all(self, units: Sequence[Unit]) -> list[Path]:
+        self.scheduler.expect({self.job_name(unit): unit.cost for unit in self.missing(units)})
+        return self.scheduler.map(self.compile, units)
+
+
+def first_error(output: str) -> str:
+    """The first error in a compiler's output with the lines after it, or else the output's end."""
+    lines = output.splitlines()
+    errors = (
+        at for at, line in enumerate(lines) if re.search(r"\b(error|fatal)\b *(#\S+)?:", line)
+    )
+    start = next(errors, max(len(lines) - 6, 0))
+    return "\n".join(line[:400] for line in lines[start : start + 6])
+
+
+def build_and_install(compiler: Compiler, prefix: Path) -> None:
+    """Have ninja build the recipe's targets, and CMake install them, stripped, under `prefix`."""
+    space, scheduler = compiler.space, compiler.scheduler
+    units = {unit.object: unit for unit in space.units}
+    failures: list[Exception] = []
+
+    class Handler(socketserver.StreamRequestHandler):
+        def handle(self) -> None:
+            argv = json.loads(self.rfile.readline())
+            try:
+                unit = units[space.build / argv[argv.index("-o") + 1]]
+                compiler.compile(unit)
+                # The build folder is never reused, so ninja needs no list of headers.
+                Path(f"{unit.object}.d").write_text(f"{argv[argv.index('-o') + 1]}:\n")
+                self.wfile.write(b"0\n")
+            except Exception as error:
+                failures.append(error)
+                scheduler.stop()
+                self.wfile.write(b"1\n")
+
+    class Server(socketserver.ThreadingUnixStreamServer):
+        daemon_threads = True
+        request_queue_size = len(units) + 8
+
+    missing = compiler.missing(space.units)
+    scheduler.expect({compiler.job_name(unit): unit.cost for unit in missing})
+    with (
+        progress.step(f"Compiling {len(missing)} of {len(units)} files; the cache has the rest"),
+        tempfile.TemporaryDirectory() as folder,
+        Server(f"{folder}/socket", Handler) as server,
+    ):
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        try:
+            result = space.drive_cmake(
+                space.environment(**{SOCKET: f"{folder}/socket"}),
+                arguments=["--parallel", str(len(units) + 8)],
+                targets=space.recipe.project.targets,
+                prefix=prefix,
+            )
+        finally:
+            server.shutdown()
+        if failures:
+            raise min(failures, key=lambda error: isinstance(error, Stopped))
+        if result.returncode:
+            raise ArchwrightError(f"linking failed:\n{first_error(result.output)}", log=space.log)

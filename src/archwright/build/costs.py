@@ -1,0 +1,53 @@
+"""The recorded time and peak memory of each source file, from which jobs are scheduled."""
+
+import json
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from archwright.core.files import write_atomically
+from archwright.core.models import Model, read_toml, validate
+from archwright.core.scheduler import Cost
+from archwright.recipe.model import Recipe
+from archwright.store import cache
+
+_HEADROOM = 1.15
+_LIKELY_HEAVY = re.compile(r"cutlass|_sm\d{2,3}|machete")
+
+
+class CostTable(Model):
+    format: int = 1
+    files: dict[str, tuple[float, float]]
+    """CPU seconds and gigabytes, by source file."""
+
+
+def read_costs(path: Path) -> dict[str, Cost]:
+    table = validate(CostTable, read_toml(path), path).files if path.is_file() else {}
+    return {
+        name: Cost(seconds, int(gigabytes * 1e9)) for name, (seconds, gigabytes) in table.items()
+    }
+
+
+def local_costs_path(recipe: Recipe) -> Path:
+    return cache.area("costs") / f"{recipe.name}.toml"
+
+
+def known_costs(recipe: Recipe, release_folder: Path) -> dict[str, Cost]:
+    """The release's recorded costs, overlaid by what this machine has measured."""
+    return read_costs(release_folder / "costs.toml") | read_costs(local_costs_path(recipe))
+
+
+def cost_of(name: str, known: Mapping[str, Cost]) -> Cost:
+    if name in known:
+        return Cost(known[name].seconds, int(known[name].memory * _HEADROOM))
+    if name.endswith(".cu") and _LIKELY_HEAVY.search(name):
+        return Cost(150, 8 * 10**9)
+    return Cost(30, 10**9)
+
+
+def remember(recipe: Recipe, name: str, cost: Cost) -> None:
+    path = local_costs_path(recipe)
+    with cache.exclusive(path):
+        costs = sorted((read_costs(path) | {name: cost}).items())
+        lines = (f"{json.dumps(n)} = [{c.seconds:.1f}, {c.memory / 1e9:.2f}]\n" for n, c in costs)
+        write_atomically(path, "format = 1\n\n[files]\n" + "".join(lines))

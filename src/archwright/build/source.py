@@ -1,0 +1,86 @@
+"""A pristine, patched copy of the engine's source, with what its CMake would have cloned."""
+
+import shutil
+import tarfile
+from collections.abc import Sequence
+from pathlib import Path, PurePosixPath
+
+from archwright.binary.wheel import Wheel
+from archwright.build.patching import apply_patch
+from archwright.core.errors import InputError
+from archwright.core.files import link_or_copy
+from archwright.core.resources import data_folder
+from archwright.environment.toolchain import Toolchain
+from archwright.recipe.lock import Lock
+from archwright.recipe.manifest import Patch
+from archwright.recipe.model import Recipe
+from archwright.store import cache, downloads
+from archwright.store.pins import Pin
+
+
+def official_files(pin: Pin) -> Path:
+    """The official wheel, unpacked once. Nothing in it may be changed."""
+
+    def unpack(folder: Path) -> None:
+        with Wheel(downloads.fetch(pin)) as wheel:
+            for name in wheel.members:
+                (folder / name).parent.mkdir(parents=True, exist_ok=True)
+                wheel.extract(name, folder / name)
+                (folder / name).chmod(0o755 if wheel.is_executable(name) else 0o644)
+
+    return cache.ensure("official", pin.sha256, unpack)
+
+
+def unpack_sdist(sdist: Path, destination: Path) -> None:
+    """Unpack the regular files under the sdist's top folder."""
+    with tarfile.open(sdist, "r|gz") as archive:
+        for member in archive:
+            parts = PurePosixPath(member.name).parts[1:]
+            if not (member.isfile() and (content := archive.extractfile(member))):
+                continue
+            if ".." in parts or not parts:
+                raise InputError(f"{sdist.name} holds {member.name!r}, outside its top folder")
+            file = destination.joinpath(*parts)
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_bytes(content.read())
+            file.chmod(0o755 if member.mode & 0o100 else 0o644)
+
+
+def prepare_source(recipe: Recipe, lock: Lock, patches: Sequence[Patch], folder: Path) -> None:
+    """Fill `folder` with the patched source, in which no external project is cloned."""
+    if lock.sdist:
+        unpack_sdist(downloads.fetch(lock.sdist), folder)
+    else:
+        ignored = shutil.ignore_patterns("__pycache__")
+        shutil.copytree(data_folder("cmake") / str(recipe.folder), folder, ignore=ignored)
+    for patch in patches:
+        apply_patch(patch, folder)
+    for name, external in recipe.externals.items():
+        if external.cmake:
+            if not (folder / external.cmake).is_file():
+                raise InputError(f"externals.{name}.cmake: the source has no {external.cmake}")
+            (folder / external.cmake).write_text(f"# {name} is not built here.\n")
+
+
+def borrow(recipe: Recipe, lock: Lock, toolchain: Toolchain, folder: Path) -> None:
+    """Link what the recipe borrows into `folder`."""
+    for name, origin in recipe.project.borrow.items():
+        place, _, inner = origin.partition("/")
+        if place == "official" and lock.official:
+            found = official_files(lock.official) / inner
+        elif place in ("site", "cmake"):
+            found = (toolchain.site if place == "site" else data_folder("cmake")) / inner
+        else:
+            raise InputError(f"project.borrow: {origin!r} is not in official/, site/ or cmake/")
+        if not found.exists():
+            raise InputError(f"project.borrow: there is no {origin}")
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        if found.is_dir():
+            # Real folders, since compilers resolve links and would record the cache's path.
+            shutil.copytree(found, folder / name, copy_function=_link, dirs_exist_ok=True)
+        else:
+            shutil.copyfile(found, folder / name)
+
+
+def _link(source: str, destination: str) -> None:
+    link_or_copy(Path(source), Path(destination))
