@@ -15,7 +15,7 @@ _SECRETS = [
     re2.compile(pattern)
     for pattern in (
         r"(-----BEGIN [A-Z ]*PRIVATE KEY-----[^-]*)",
-        r"://([^/\s@]+)@",
+        r"://([^/\s]+)@",
         r"(?i)\bbearer\s+([\w.~+/=-]{6,})",
         r"(?i)authorization\W{1,5}(?:basic|token)\s+([\w.~+/=-]+)",
         r"(?i)--(?:[\w-]*[_-])?(?:api[_-]key|token|password|secret)['\",]*[ =]+"

@@ -7,7 +7,7 @@ from typing import BinaryIO
 from archwright.check.diagnose.diagnosis import Diagnosis
 from archwright.check.diagnose.page import pages
 from archwright.check.diagnose.reading import MAX_LOG_BYTES, Log, too_large
-from archwright.check.diagnose.scan import scan
+from archwright.check.diagnose.scan import collect
 from archwright.check.diagnose.verdict import judge
 from archwright.core.errors import InputError
 
@@ -17,7 +17,7 @@ __all__ = ["Diagnosis", "diagnose_file", "diagnose_stream", "diagnose_text"]
 def diagnose_stream(stream: BinaryIO, name: str = "the log") -> Diagnosis:
     """Read a log once, in constant memory. It may be gzipped."""
     log = Log(stream, name)
-    found = scan(pages(log.blocks()))
+    found = collect(pages(log.blocks()))
     return judge(found, log.notes)
 
 

@@ -21,6 +21,7 @@ MARGIN_BYTES = 12 << 10
 _LOWER = bytes.maketrans(string.ascii_uppercase.encode(), string.ascii_lowercase.encode())
 _DROPPED = bytes([*range(0x21), *range(0x7F, 0x100), *b"'\"`\\"])
 _STEP = 256
+_SPLIT_SYMBOL = re.compile(rb"\b_Z\w*\n\w+$")
 _DIGITS = re.compile(rb"\d")
 
 
@@ -105,7 +106,7 @@ class Page:
         full, several = self._full_lines
         if index not in full or self.prefix(index + 1) or not (rest := self.line(index + 1)):
             return False
-        return several or b" " not in rest
+        return several or bool(_SPLIT_SYMBOL.search(self.line(index) + b"\n" + rest))
 
 
 def _starts(text: bytes) -> list[int]:

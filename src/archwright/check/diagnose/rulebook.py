@@ -7,7 +7,7 @@ from string import Template
 from typing import Any, Literal
 
 import re2
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from archwright.check.diagnose.diagnosis import Area
 from archwright.core.models import Model, read_toml, validate
@@ -26,6 +26,8 @@ Role = Literal[
 ]
 Form = Literal["dense", "clean", "raw"]
 FORMS: tuple[Form, ...] = ("dense", "clean", "raw")
+NEAR = 3000
+"""The most dense bytes on either side of a match that a rule can ask about: some 40 lines."""
 
 
 class Case(Model):
@@ -41,7 +43,10 @@ class Case(Model):
     here: str | None = None
     """A phrase that must begin in the matched message."""
     near: str | None = None
-    """A phrase that must stand within some 40 lines."""
+    """A phrase that must stand `within` so many dense bytes of the match."""
+    within: int = Field(default=NEAR, gt=0, le=NEAR)
+    line: str | None = None
+    """A pattern for the message as it stands, where the end of a word matters."""
     seen: tuple[str, ...] = ()
     """Facts that must be somewhere in the log."""
     unseen: tuple[str, ...] = ()

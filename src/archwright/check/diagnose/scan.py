@@ -9,10 +9,7 @@ from typing import Any
 
 from archwright.check.diagnose.page import Page, condense
 from archwright.check.diagnose.passage import Passage, following, origin, passage_at
-from archwright.check.diagnose.rulebook import FORMS, Form, Rule, rulebook
-
-NEAR = 3000
-"""Dense bytes on either side of a match that count as near it."""
+from archwright.check.diagnose.rulebook import FORMS, NEAR, Form, Rule, rulebook
 
 # Looking at a match costs far more than finding it. All rules share one budget of looks; when that
 # is spent each rule still has a few, and again a few for the end of the log.
@@ -48,9 +45,12 @@ class Hit:
     origin: Line | None
     sequel: list[Line]
     message: bytes
-    """Dense, as are `ahead` and `near`."""
+    """Dense, as are the next three."""
     ahead: bytes
-    near: bytes
+    """What follows the message."""
+    left: bytes
+    right: bytes
+    """What stands before the match, and from it on."""
     mentions: set[str]
     """The rules that match in the same message."""
     processes: set[bytes] = field(default_factory=set)
@@ -173,7 +173,8 @@ class _Scanner:
                 sequel=[_line(page, index) for index in following(page, passage, 4)],
                 message=message,
                 ahead=ahead,
-                near=page.dense[max(0, at - NEAR) : at + NEAR],
+                left=page.dense[max(0, at - NEAR) : at],
+                right=page.dense[at : at + NEAR],
                 mentions=self._mentions(passage, message, ahead),
             )
         self.hits[key].processes.add(passage.process)
@@ -192,7 +193,7 @@ def _line(page: Page, index: int) -> Line:
     return Line(page.number(index), page.line(index))
 
 
-def scan(pages: Iterable[Page]) -> Found:
+def collect(pages: Iterable[Page]) -> Found:
     scanner = _Scanner()
     empty = True
     for page in pages:

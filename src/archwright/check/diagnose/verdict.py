@@ -4,7 +4,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from archwright.check.diagnose.diagnosis import Diagnosis, Remark
-from archwright.check.diagnose.rulebook import Case, rulebook
+from archwright.check.diagnose.rulebook import Case, compiled, rulebook
 from archwright.check.diagnose.scan import Found, Hit, Line, begins_in
 from archwright.check.diagnose.wording import fill, quote
 
@@ -21,11 +21,13 @@ _CUT_FIX = "Pass the whole log, from every machine, with standard error included
 
 def _holds(case: Case, hit: Hit, facts: dict[str, Hit]) -> bool:
     phrase = rulebook().phrase
+    near = hit.left[-case.within :] + hit.right[: case.within]
     return (
         all(fact in facts for fact in case.seen)
         and not any(fact in facts for fact in case.unseen)
         and (not case.here or begins_in(phrase(case.here), hit.message, hit.ahead))
-        and (not case.near or bool(phrase(case.near).search(hit.near)))
+        and (not case.near or bool(phrase(case.near).search(near)))
+        and (not case.line or bool(compiled(case.line.encode()).search(hit.line.text)))
     )
 
 
@@ -59,7 +61,16 @@ def _first_fault(hits: list[Hit]) -> Hit | None:
     if known:
         earlier = (error for error in errors if error.offset < known.offset)
         return next((error for error in earlier if not _leads_to(error, known)), known)
-    return errors[0] if errors else None
+    ended = [hit.served for hit in _loud(hits, "consequence")]
+    fatal = [error for error in errors if ended and error.served >= ended[-1]]
+    return next(iter(fatal or errors), None)
+
+
+def _excuses(hit: Hit, trace: Hit) -> bool:
+    """Whether a traceback or a line at error level belongs to a message that does no harm."""
+    distance = hit.offset - trace.offset
+    ends_it = hit.rule.role in ("soft", "routine") and 0 <= distance <= TRACEBACK_LENGTH
+    return ends_it or (hit.rule.role in ("soft", "harmless") and abs(distance) <= hit.rule.reach)
 
 
 def _root(hits: list[Hit], healthy_at: int) -> Hit | None:
@@ -74,12 +85,10 @@ def _root(hits: list[Hit], healthy_at: int) -> Hit | None:
         warned = hit.quiet and hit.rule.role in ("cause", "symptom")
         if (warned or hit.rule.role == "soft") and hit.offset > healthy_at:
             return replace(hit, rule=hit.rule.model_copy(update={"confirmed": False}))
-    excused = [hit.offset for hit in hits if hit.rule.role in ("soft", "routine")]
     for hit in _loud(hits, "trace", "consequence"):
-        ends_well = any(0 <= offset - hit.offset <= TRACEBACK_LENGTH for offset in excused)
-        if hit.rule.role == "consequence" or not ends_well:
+        if hit.rule.role == "consequence" or not any(_excuses(other, hit) for other in hits):
             return hit
-    alarming = [hit for hit in hits if hit.rule.role == "harmless" or hit.rule.role == "soft"]
+    alarming = [hit for hit in hits if hit.rule.role in ("harmless", "soft")]
     routine = [hit for hit in hits if hit.rule.role == "routine" and healthy_at < 0]
     return next(iter(alarming + routine), None)
 
