@@ -1,0 +1,26 @@
+"""Nothing is published that fails the audit."""
+
+from archwright.check.audit import AuditReport, audit
+from archwright.core import progress
+from archwright.core.errors import ArchwrightError
+from archwright.gpu.catalog import gpu_with
+from archwright.publish.release import Release
+from archwright.store import downloads
+
+
+def require_audit(release: Release) -> AuditReport:
+    """Audit the wheel for its own GPU, with symbols if torch and CUDA are already downloaded."""
+    lock = release.manifest.lock
+    stored = [downloads.stored(pin) for pin in lock.target] if lock else []
+    libraries = list(filter(None, stored)) if all(stored) else []
+    gpu = gpu_with(release.arch.capability)
+    with progress.step(f"Auditing {release.path.name}"):
+        report = audit(release.path, gpu, cpu=release.manifest.cpu, libraries=libraries)
+    if not report.ok:
+        errors = [finding for finding in report.findings if finding.severity == "error"]
+        raise ArchwrightError(
+            f"{release.path.name} fails the audit for {gpu.name}, so nothing is published:"
+            + "".join(f"\n  [{finding.code}] {finding.message}" for finding in errors[:10]),
+            fix=f"See all of it with `archwright audit --arch {release.arch} WHEEL`.",
+        )
+    return report

@@ -1,0 +1,1 @@
+"""A static package index per architecture, with a landing page."""
