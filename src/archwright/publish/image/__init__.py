@@ -1,0 +1,1 @@
+"""OCI images, made without a daemon and without running the target's code."""
