@@ -1,0 +1,192 @@
+"""Each finding, on a project with the fault and one without. The compiled library is the oracle."""
+
+import pytest
+
+from archwright.binary.fatbin import read_modules, read_payload
+from archwright.cli.plan_report import show_plan
+from support.gated_project import GatedProject, gate
+
+GEMM = gate("GEMM_ARCHS", "12.1a", "gemm.cu", "ENABLE_GEMM")
+
+WRAPPED = """#include "ops.h"
+struct Gemm {{ __device__ void operator()(float* x) {{ x[0] += 1; }} }};
+template <typename Kernel>
+struct enable_sm120 : Kernel {{
+  __device__ void operator()(float* x) {{
+#if {condition}
+    Kernel::operator()(x);
+#else
+    {otherwise}
+#endif
+  }}
+}};
+__global__ void gemm_kernel(float* x) {{ {kernel}()(x); }}
+void gemm(int64_t rows) {{ gemm_kernel<<<rows, 1>>>(nullptr); }}
+"""
+
+
+def wrapped(condition, otherwise="", kernel="enable_sm120<Gemm>"):
+    return {"gemm.cu": WRAPPED.format(condition=condition, otherwise=otherwise, kernel=kernel)}
+
+
+@pytest.fixture(scope="module")
+def project(tmp_path_factory):
+    return GatedProject(tmp_path_factory.mktemp("gated"))
+
+
+def only(plan, code, severity="error"):
+    assert [(finding.code, finding.severity) for finding in plan.findings] == [(code, severity)]
+    assert plan.ok == (severity != "error")
+    return plan.findings[0].message
+
+
+def compiled_images(project):
+    done = project.compile()
+    assert done.returncode == 0, done.stdout
+    modules = read_modules(project.library)
+    return [{f"{image.kind} {image.arch}" for image in module.images} for module in modules]
+
+
+def gemm_machine_code(project):
+    assert project.compile().returncode == 0
+    with project.library.open("rb") as stream:
+        images = [image for module in read_modules(project.library) for image in module.images]
+        return next(p for image in images if b"gemm_kernel" in (p := read_payload(stream, image)))
+
+
+def test_a_sound_project_has_no_findings_and_links(project, capsys):
+    plan = project.plan(GEMM, gate("HOPPER_ARCHS", "9.0a", "machete.cu"))
+    assert plan.findings == ()
+    assert compiled_images(project) == [{"sass 12.1a"}] * 2
+
+    result = plan.to_json()
+    assert {unit["source"]: unit["sass"] for unit in result["units"]} == {
+        "csrc/bindings.cpp": [],
+        "csrc/norm.cu": ["12.1a"],
+        "csrc/gemm.cu": ["12.1a"],
+    }
+    assert result["skipped"] == [
+        {"gate": "HOPPER_ARCHS", "line": 14, "admits": ["9.0a"], "sources": ["csrc/machete.cu"]}
+    ]
+    assert (result["estimate"]["cpu_seconds"], result["estimate"]["wall_seconds"]) == (30, 20)
+    show_plan(plan, files=True)
+    shown = capsys.readouterr().out
+    assert all(text in shown for text in ("csrc/gemm.cu", "sm_121a", "machete.cu", "No errors"))
+
+
+def test_an_architecture_that_silently_falls_back(project):
+    message = only(project.plan(supported="9.0a;12.0"), "arch-changed")
+    assert '1 for 12.0, because of CUDA_SUPPORTED_ARCHS "9.0a;12.0" (CMakeLists.txt:4)' in message
+    assert compiled_images(project) == [{"sass 12.0"}]
+
+
+def test_family_code_for_some_files_is_only_a_warning(project):
+    plan = project.plan(gate("GEMM_ARCHS", "12.0f", "gemm.cu"))
+    assert "GEMM_ARCHS" in only(plan, "arch-changed", "warning")
+
+
+def test_a_family_left_as_ptx(project):
+    message = only(project.plan(gate("MARLIN_ARCHS", "8.0+PTX", "gemm.cu")), "ptx-only")
+    assert "csrc/gemm.cu" in message
+    assert 'MARLIN_ARCHS "8.0+PTX" (CMakeLists.txt:8)' in message
+    assert {"sass 8.0", "ptx 8.0"} in compiled_images(project)
+
+
+def test_a_file_compiled_for_another_gpu(project):
+    plan = project.plan("list(APPEND SOURCES csrc/gemm.cu)", "compile_for(csrc/gemm.cu 12.0a)")
+    assert "sm_120a" in only(plan, "no-code")
+    assert {"sass 12.0a"} in compiled_images(project)
+
+
+def test_a_gate_for_this_generation_that_stays_closed(project):
+    message = only(project.plan(gate("FP4_ARCHS", "12.0a", "gemm.cu")), "family-missing")
+    assert "gemm.cu" in message
+    assert "FP4_ARCHS" in message
+    assert len(compiled_images(project)) == 1
+
+
+def test_a_file_named_for_this_generation_behind_another_gate(project):
+    plan = project.plan(gate("FP4_ARCHS", "10.0a", "gemm_sm120.cu"))
+    assert "gemm_sm120.cu" in only(plan, "family-missing")
+
+
+def test_a_gate_for_a_later_gpu_of_the_generation_is_no_fault(project):
+    assert project.plan(gate("NEXT_ARCHS", "12.7a", "gemm_sm127.cu")).findings == ()
+
+
+def test_a_call_whose_source_is_not_compiled(project):
+    plan = project.plan(
+        gate("FP4_ARCHS", "10.0a;12.1a", macro="ENABLE_GEMM"),
+        gate("GROUPED_ARCHS", "10.0a", "gemm.cu", "ENABLE_GEMM"),
+    )
+    message = only(plan, "undefined-function")
+    assert "gemm is called by dispatch (csrc/bindings.cpp:4)" in message
+    assert 'csrc/gemm.cu is not compiled into _C: the gate GROUPED_ARCHS "10.0a"' in message
+    assert 'ENABLE_GEMM, defined under FP4_ARCHS "10.0a;12.1a" (CMakeLists.txt:8)' in message
+    assert "undefined reference to `gemm(long)'" in project.compile().stdout
+
+
+def test_a_definition_that_a_condition_removes(project):
+    files = {"gemm.cu": '#include "ops.h"\n#ifdef USE_ROCM\nvoid gemm(int64_t rows) {}\n#endif\n'}
+    assert "removes its definition" in only(project.plan(GEMM, files=files), "undefined-function")
+    assert "undefined reference" in project.compile().stdout
+
+
+def test_a_local_namesake_does_not_hide_a_missing_function(project):
+    files = {"norm.cu": "namespace {\nvoid gemm(long rows) {}\n}\n"}
+    only(project.plan("set(FLAGS -DENABLE_GEMM=1)", files=files), "undefined-function")
+
+
+def test_names_that_are_no_calls(project):
+    bindings = """#include "ops.h"
+#include <cstdio>
+extern "C" int getpid();
+struct Op { void gemm(long) {} };
+int dispatch(Op* op) { op->gemm(1); std::puts("gemm(1)"); /* gemm(1); */ return getpid(); }
+"""
+    assert project.plan(files={"bindings.cpp": bindings}).findings == ()
+    assert project.compile().returncode == 0
+
+
+def test_a_guard_that_admits_only_a_sibling(project):
+    family = wrapped("__CUDA_ARCH__ >= 1200 && __CUDA_ARCH__ < 1300")
+    assert project.plan(GEMM, files=family).findings == ()
+    live = gemm_machine_code(project)
+
+    message = only(project.plan(GEMM, files=wrapped("__CUDA_ARCH__ == 1200")), "guard-shuts-out")
+    assert "enable_sm120 (csrc/gemm.cu:5) does nothing" in message
+    assert "`__CUDA_ARCH__ == 1200`" in message
+    assert len(gemm_machine_code(project)) < len(live)
+
+
+def test_a_guard_that_traps(project):
+    files = wrapped("__CUDA_ARCH__ == 1200", 'printf("sm120 only; sorry\\n"); asm("trap;");')
+    assert " traps " in only(project.plan(GEMM, files=files), "guard-shuts-out")
+
+
+def test_a_guard_for_another_generation_is_a_warning(project):
+    plan = project.plan(GEMM, files=wrapped("__CUDA_ARCH__ == 900", "__trap();"))
+    assert "never launches" in only(plan, "guard-shuts-out", "warning")
+
+
+def test_a_file_whose_only_kernel_is_shut_out(project):
+    files = {"norm.cu": "__global__ void f(int* x) {\n#if __CUDA_ARCH__ < 1000\n*x = 1;\n#endif\n}"}
+    assert "No other kernel" in only(project.plan(files=files), "guard-shuts-out")
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        wrapped("__CUDA_ARCH__ == 1200", kernel="Gemm"),
+        wrapped("__CUDA_ARCH__ == 1200", otherwise="x[0] = x[0] + 1;"),
+        wrapped("defined(__CUDA_ARCH_SPECIFIC__) && __CUDA_ARCH_FAMILY_SPECIFIC__ >= 1200"),
+    ],
+    ids=["unused", "fallback", "suffix"],
+)
+def test_guards_that_do_no_harm(project, files):
+    assert project.plan(GEMM, files=files).findings == ()
+
+
+def test_a_file_that_cannot_be_read_is_unchecked(project):
+    plan = project.plan(files={"norm.cu": '#include "../nowhere/missing.h"\n'})
+    assert "missing.h" in only(plan, "source-unread", "unchecked")
