@@ -1,0 +1,114 @@
+"""Where things are in a run-time environment, and what it records about itself."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from archwright.core.errors import InputError
+from archwright.core.files import read_text
+from archwright.core.machine import Cpu
+from archwright.core.models import Model, parse_json, validate
+from archwright.recipe.lock import Lock
+from archwright.recipe.manifest import FILE_NAME, Manifest, require_manifest
+from archwright.recipe.model import Recipe
+from archwright.store.pins import Sha256
+
+DEFAULT_FOLDER = Path("vllm-env")
+
+
+class Record(Model):
+    """Says what is installed. The start-up hook reads `environment` and `compile_share`."""
+
+    format: int = 1
+    wheel: str
+    sha256: Sha256
+    arch: str
+    cpu: Cpu
+    environment: dict[str, str]
+    compile_share: float
+    """The part of the machine's memory that compilers may use beside a loaded model."""
+
+
+@dataclass(frozen=True)
+class Runtime:
+    """A virtual environment that holds its own Python, C++ compiler and CUDA home."""
+
+    folder: Path
+
+    @property
+    def bin(self) -> Path:
+        return self.folder / "bin"
+
+    @property
+    def python(self) -> Path:
+        return self.bin / "python"
+
+    @property
+    def site(self) -> Path:
+        for site in sorted(self.folder.glob("lib/python3.*/site-packages")):
+            return site
+        raise InputError(f"{self.folder} has no Python packages")
+
+    @property
+    def system(self) -> Path:
+        """The conda-forge packages: Python and GCC."""
+        return self.folder / "system"
+
+    @property
+    def compiler(self) -> Path:
+        """GCC and binutils under their plain names."""
+        return self.folder / "compiler"
+
+    @property
+    def cuda_home(self) -> Path:
+        return self.folder / "cuda"
+
+    @property
+    def driver_stubs(self) -> Path:
+        return self.cuda_home / "lib64" / "stubs"
+
+    @property
+    def warm(self) -> Path:
+        """The index and the caches of a warm archive."""
+        return self.folder / "warm"
+
+    @property
+    def record_path(self) -> Path:
+        return self.folder / "archwright-runtime.json"
+
+    def record(self) -> Record:
+        path = self.record_path
+        return validate(Record, parse_json(read_text(path), path), path)
+
+    def manifest(self) -> Manifest:
+        for path in sorted(self.site.glob(f"*.dist-info/{FILE_NAME}")):
+            return require_manifest(path.parent)
+        raise InputError(
+            f"the engine in {self.folder} has been replaced by one that archwright did not make",
+            fix="Make a new environment with `archwright install --venv DIR`.",
+        )
+
+
+def locked(manifest: Manifest) -> tuple[Recipe, Lock]:
+    """The recipe and lock of a wheel that can be installed."""
+    if not (manifest.recipe and manifest.lock and manifest.lock.runtime.conda):
+        raise InputError(
+            f"{manifest.package} {manifest.version} carries no locked run-time set",
+            fix="Install it with pip, or make it from a release that has a recipe.",
+        )
+    return manifest.recipe, manifest.lock
+
+
+def find_runtime(folder: Path | None = None) -> Runtime:
+    """The environment in `folder`; else that of the `vllm` on PATH; else the default folder."""
+    places = [folder or DEFAULT_FOLDER]
+    if not folder and (program := shutil.which("vllm")):
+        places.insert(0, Path(program).resolve().parent.parent)
+    for place in places:
+        runtime = Runtime(place.expanduser().resolve())
+        if runtime.record_path.is_file():
+            return runtime
+    raise InputError(
+        f"{places[-1]} is not an environment that `archwright install` made",
+        fix="Run `archwright install`, or name its folder with --venv.",
+    )
