@@ -58,7 +58,7 @@ class Sources:
         """The unit as the host compiler sees it, or the device compiler for `device`."""
         folders = [self._project.locate(value) for _, value in unit.option_values("-I")]
         own = [folder for folder in folders if folder in self._folders]
-        argv = [
+        argv: list[str | Path] = [
             *(self._project.preprocessor, "-E", "-x", "c++", "-std=c++20", "-nostdinc", "-w"),
             *(f"-D{macro}" for macro in self._predefined(unit, device)),
             *(option + value for option, value in unit.option_values("-D", "-U")),
