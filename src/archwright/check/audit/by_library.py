@@ -32,7 +32,8 @@ def judge_libraries(packages: Sequence[Package], machine: Machine) -> Iterator[F
     if images:
         message = f"The driver must compile {counted(len(images), 'module')} from PTX: {names}."
         yield Finding("ptx-jit", "warning", message, f"Use a build for {machine.arch.sm}.")
-    images, names = _tally([each for each in packages if _runs(each, machine)], machine, "absent")
+    in_doubt = [package for package in packages if _may_run(package, machine)]
+    images, names = _tally(in_doubt, machine, "absent")
     if images:
         message = (
             f"Whether anything calls {counted(len(images), 'module')} without code for this GPU "
@@ -41,9 +42,10 @@ def judge_libraries(packages: Sequence[Package], machine: Machine) -> Iterator[F
         yield Finding("absent-unjudged", "unchecked", message)
 
 
-def _runs(package: Package, machine: Machine) -> bool:
+def _may_run(package: Package, machine: Machine) -> bool:
+    """Some of NVIDIA's libraries, such as cuFFT, keep their kernels in a form of their own."""
     modules = (module for library in package.libraries for module in library.modules)
-    return any(machine.place(module).state != "absent" for module in modules)
+    return package.is_nvidias or any(machine.place(module).state != "absent" for module in modules)
 
 
 def _faults(packages: Sequence[Package], machine: Machine, severity: Severity) -> Iterator[Finding]:
@@ -56,7 +58,7 @@ def _faults(packages: Sequence[Package], machine: Machine, severity: Severity) -
     for package in packages:
         modules = [module for library in package.libraries for module in library.modules]
         images = [image for module in modules for image in module.images]
-        if images and not _runs(package, machine):
+        if images and not _may_run(package, machine):
             message = f"{package} has no code for {machine.gpu.name}, only for {built_for(images)}."
             yield Finding("kernel-absent", severity, message, f"{rebuild}.")
         elif not modules and package.name == "torch":

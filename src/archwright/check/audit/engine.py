@@ -85,7 +85,11 @@ class _Judge:
                 because = tuple(f"{self.verdicts[u.family].family.name} ({u.work})" for u in uses)
                 options = [use.avoid for use in uses if use.avoid]
                 avoid = " ".join(dict.fromkeys(options)) if len(options) == len(uses) else None
-                return ModelRow(model, name, status, because, avoid)
+                # Another release may do without what this one's description requires.
+                guess = not self.exact and all(
+                    self.verdicts[use.family].status == "missing" for use in uses
+                )
+                return ModelRow(model, name, "unchecked" if guess else status, because, avoid)
         manifest = self.package.manifest
         if manifest and manifest.models and model not in manifest.models:
             return ModelRow(model, name, "left-out", ("built for other models",), None)

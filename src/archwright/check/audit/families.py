@@ -85,7 +85,8 @@ def judge_families(package: Package, kernels: Kernels, machine: Machine) -> dict
             verdict.missing = [part for part in parts if part not in present]
         _excuse_pruning(verdict, package, kernels, machine)
     members = [member for verdict in verdicts.values() for member in verdict.members]
-    verdicts[OTHER].in_doubt = any(member.placement.state != "absent" for member in members)
+    runs = any(member.placement.state != "absent" for member in members)
+    verdicts[OTHER].in_doubt = runs and not verdicts[kernels.basis].lacking
     return verdicts
 
 

@@ -44,8 +44,11 @@ def _is_engine_folder(path: Path) -> bool:
 def _read_sites(sites: list[Path]) -> list[Package]:
     found = [(site, *entry) for site in sites for entry in _distributions(site)]
     has_engine = any(package.is_engine for _, package, _ in found)
+    only_nvidias = all(package.is_nvidias for _, package, paths in found if paths)
     for root, package, paths in found:
-        package.subject = package.is_engine or not has_engine
+        package.subject = (
+            package.is_engine if has_engine else only_nvidias or not package.is_nvidias
+        )
         if paths and not paths[0].is_relative_to(root):
             root = Path(os.path.commonpath([path.parent for path in paths])).parent
         add_files(package, paths, root)

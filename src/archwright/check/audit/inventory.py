@@ -60,7 +60,7 @@ class Package:
     whole: bool = True
     """False for loose files, where a library that is not there may lie elsewhere."""
     subject: bool = True
-    """False for the packages that merely lie beside the engine in an environment."""
+    """False for the packages of an environment that merely lie beside what is audited."""
     libraries: list[Library] = field(default_factory=list)
     notes: list[Finding] = field(default_factory=list)
     """What came up while it was read."""
@@ -68,6 +68,10 @@ class Package:
     @property
     def is_engine(self) -> bool:
         return self.name == ENGINE
+
+    @property
+    def is_nvidias(self) -> bool:
+        return self.name.startswith("nvidia-")
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name

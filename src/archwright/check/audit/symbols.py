@@ -3,6 +3,7 @@
 import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from functools import cache
 from pathlib import Path
 
@@ -19,7 +20,7 @@ from archwright.check.audit.dependencies import (
 from archwright.check.audit.inventory import Library, Package
 from archwright.check.audit.torch_build import abi_finding
 from archwright.check.audit.wording import counted, listed
-from archwright.core.findings import Finding, Severity
+from archwright.core.findings import Finding
 from archwright.core.models import Model, read_toml, validate
 
 MAX_NAMED = 10
@@ -55,26 +56,49 @@ def _supplier_of(symbol: Symbol) -> str | None:
 def check_symbols(packages: Sequence[Package], dependencies: Dependencies) -> Iterator[Finding]:
     unchecked: dict[str, set[str]] = defaultdict(set)
     for package in packages:
-        own = own_providers(package)
-        # Python loads each extension privately, so one cannot supply another.
-        shared = [each for each in own.values() if not _is_extension(each)]
-        severity: Severity = "error" if package.subject else "warning"
-        for library in package.libraries:
-            if not library.elf.undefined:
-                continue
-            closure = dependencies.closure(library, own)
-            lost = []
-            for symbol in _unresolved(library, [*closure.found.values(), *shared]):
-                if who := _possible_supplier(symbol, library, closure):
-                    unchecked[who].add(symbol.name)
-                else:
-                    lost.append(symbol)
-            if of_torch := [symbol for symbol in lost if _supplier_of(symbol) == "torch"]:
-                yield abi_finding(package, library, of_torch, closure, severity)
-            yield from _undefined(library, sorted(set(lost) - set(of_torch)), severity)
-            yield from _versions(library, closure, severity)
+        if package.subject:
+            yield from _check_subject(package, dependencies, unchecked)
+        elif mismatch := next(_torch_mismatches(package, dependencies), None):
+            yield replace(mismatch, severity="warning")
     if unchecked:
         yield _not_checked(unchecked)
+
+
+def _check_subject(
+    package: Package, dependencies: Dependencies, unchecked: dict[str, set[str]]
+) -> Iterator[Finding]:
+    own = own_providers(package)
+    # Python loads each extension privately, so one cannot supply another.
+    shared = [each for each in own.values() if not _is_extension(each)]
+    for library in filter(_may_be_loaded, package.libraries):
+        closure = dependencies.closure(library, own)
+        lost = set()
+        for symbol in _unresolved(library, [*closure.found.values(), *shared]):
+            if who := _possible_supplier(symbol, library, closure):
+                unchecked[who].add(symbol.name)
+            else:
+                lost.add(symbol)
+        if of_torch := [symbol for symbol in lost if _supplier_of(symbol) == "torch"]:
+            yield abi_finding(package, library, of_torch, closure)
+        yield from _undefined(library, sorted(lost - set(of_torch), key=str), closure)
+        yield from _versions(library, closure)
+
+
+def _torch_mismatches(package: Package, dependencies: Dependencies) -> Iterator[Finding]:
+    """Of a bystander, the one fault that is common and that takes the engine down with it."""
+    for library in filter(_may_be_loaded, package.libraries):
+        closure = dependencies.closure(library, {})
+        if lost := [
+            symbol
+            for symbol in _unresolved(library, list(closure.found.values()))
+            if _supplier_of(symbol) == "torch" and not _possible_supplier(symbol, library, closure)
+        ]:
+            yield abi_finding(package, library, lost, closure)
+
+
+def _may_be_loaded(library: Library) -> bool:
+    """A package with a library for each release of torch loads only the one that fits."""
+    return bool(library.elf.undefined) and not re.search(r"torch_?[0-9]{2}", library.name)
 
 
 def _is_extension(provider: Provider) -> bool:
@@ -115,23 +139,25 @@ def _possible_supplier(symbol: Symbol, library: Library, closure: Closure) -> st
     return (owner_of(absent[0]) or absent[0]) if absent else None
 
 
-def _undefined(library: Library, symbols: list[Symbol], severity: Severity) -> Iterator[Finding]:
+def _undefined(library: Library, symbols: list[Symbol], closure: Closure) -> Iterator[Finding]:
     fix = (
         "The file that defines it was not compiled or linked, often because of an architecture "
         "gate. For vLLM, `archwright plan` names the caller and the gate."
     )
+    inferred = "torch" in map(owner_of, closure.missing)
+    aside = " torch is not at hand, but the name is in none of its namespaces." if inferred else ""
     for symbol in symbols[:MAX_NAMED]:
         plain = demangle(symbol.name)
         shown = plain if plain == symbol.name else f"{plain} [{symbol.name}]"
-        message = f"{library.path} cannot load: nothing supplies the symbol {shown}."
-        yield Finding("undefined-symbol", severity, message, fix)
+        message = f"{library.path} cannot load: nothing supplies the symbol {shown}.{aside}"
+        yield Finding("undefined-symbol", "error", message, fix)
     if rest := symbols[MAX_NAMED:]:
         names = listed((qualified_name(symbol.name) for symbol in rest), 20)
         message = f"{library.path} has {counted(len(rest), 'more undefined symbol')}: {names}."
-        yield Finding("undefined-symbol", severity, message, fix)
+        yield Finding("undefined-symbol", "error", message, fix)
 
 
-def _versions(library: Library, closure: Closure, severity: Severity) -> Iterator[Finding]:
+def _versions(library: Library, closure: Closure) -> Iterator[Finding]:
     for soname, version in library.elf.versions_needed:
         provider = None if is_system_library(soname) else closure.found.get(soname)
         if (
@@ -140,7 +166,7 @@ def _versions(library: Library, closure: Closure, severity: Severity) -> Iterato
             and version not in provider.elf.versions_defined
         ):
             message = f"{library.path} needs {version} of {soname}, which the one at hand lacks."
-            yield Finding("symbol-version", severity, message, f"Install a newer {soname}.")
+            yield Finding("symbol-version", "error", message, f"Install a newer {soname}.")
 
 
 def _not_checked(unchecked: dict[str, set[str]]) -> Finding:

@@ -10,7 +10,7 @@ from archwright.binary.elf import Symbol
 from archwright.check.audit.dependencies import TORCH, Closure, Dependencies
 from archwright.check.audit.inventory import Library, Package
 from archwright.check.audit.wording import counted, listed
-from archwright.core.findings import Finding, Severity
+from archwright.core.findings import Finding
 
 _NEW_STRINGS = "cxx11"
 
@@ -34,12 +34,11 @@ def abi_finding(
     library: Library,
     symbols: Sequence[Symbol],
     closure: Closure,
-    severity: Severity,
 ) -> Finding:
     """For symbols in torch's namespaces that the torch at hand does not have."""
     version = closure.found[TORCH].torch if TORCH in closure.found else None
     at_hand = f"torch {version}" if version else "the one at hand"
-    names = listed((demangle(symbol.name) for symbol in sorted(symbols)), 3)
+    names = listed(map(demangle, sorted(symbol.name for symbol in symbols)), 3)
     message = (
         f"{library.path} was built against another torch: {at_hand} "
         f"lacks {counted(len(symbols), 'symbol')} that it needs: {names}."
@@ -50,7 +49,7 @@ def abi_finding(
     pinned = wanted and wanted.specifier and not (version and _allows(wanted, version))
     install = wanted if pinned else "the torch that it was built with"
     return Finding(
-        "torch-abi", severity, message, f"Install {install}, or rebuild against this one."
+        "torch-abi", "error", message, f"Install {install}, or rebuild against this one."
     )
 
 

@@ -1,0 +1,42 @@
+"""Time and memory of `archwright audit`, beside `unzip -t` on the same wheel.
+
+python benchmarks/audit.py [WHEEL or REQUIREMENT] [--runs N]
+"""
+
+import argparse
+import statistics
+import sys
+
+from archwright.check.audit.targets import locate
+from archwright.core import process
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("target", nargs="?", default="vllm==0.35.0")
+    parser.add_argument("--runs", type=int, default=3)
+    options = parser.parse_args()
+    wheel = locate(options.target, "aarch64")
+    audit = [sys.executable, "-m", "archwright", "audit", wheel, "--gpu", "gb10", "--driver", "580"]
+    commands: dict[str, process.Argv] = {"unzip -t": ["unzip", "-tq", wheel], "audit": audit}
+    results: dict[str, list[process.Completed]] = {name: [] for name in commands}
+    # In turns, so that other work on the machine weighs on both alike.
+    for _ in range(options.runs):
+        for name, command in commands.items():
+            result = process.run(command, check=name != "audit")
+            if name == "audit" and "Modules: " not in result.output:
+                sys.exit(result.output)
+            results[name].append(result)
+
+    print(f"{wheel.name}, {wheel.stat().st_size / 1e6:.0f} MB; medians of {options.runs} runs")
+    wall = {name: statistics.median(run.seconds for run in runs) for name, runs in results.items()}
+    for name, runs in results.items():
+        cpu = statistics.median(run.cpu_seconds for run in runs)
+        print(f"{name:9} {wall[name]:6.1f} s wall {cpu:6.1f} s CPU")
+    print(f"ratio of wall times: {wall['audit'] / wall['unzip -t']:.2f} (target: at most 2)")
+    peak = max(run.peak_bytes for run in results["audit"])
+    print(f"audit's peak memory: {peak / 1e6:.0f} MB (target: at most 300)")
+
+
+if __name__ == "__main__":
+    main()
