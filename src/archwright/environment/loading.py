@@ -91,7 +91,7 @@ def probe_python(
     with tempfile.TemporaryDirectory() as folder:
         request, result = Path(folder, "request.json"), Path(folder, "result.json")
         request.write_text(json.dumps(load_request(recipe)))
-        argv = [python, "-I", "-X", "faulthandler", LOAD_PROBE, request, result]
+        argv: list[str | Path] = [python, "-I", "-X", "faulthandler", LOAD_PROBE, request, result]
         ended = emulator.run(argv, env=env, cwd=Path(folder), timeout=timeout, check=False)
         found = json.loads(result.read_text()) if result.exists() else {}
     steps = [Step(**step) for step in found.get("steps", [])]

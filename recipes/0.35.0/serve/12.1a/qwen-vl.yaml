@@ -1,0 +1,12 @@
+# Qwen3-VL, Qwen3-VL-MoE and Qwen2.5-VL in bf16.
+attention-backend: FLASH_ATTN
+attention-config:
+  flash_attn_version: 2
+mm-encoder-attn-backend: FLASH_ATTN
+moe-backend: triton
+enable-auto-tool-choice: true
+tool-call-parser: hermes
+# The full 262,144 tokens may not fit beside the weights; take the most that does.
+max-model-len: auto
+# The GPU shares the machine's memory: leave the rest to Linux, its page cache and compilers.
+gpu-memory-utilization: 0.7

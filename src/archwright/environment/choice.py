@@ -1,0 +1,124 @@
+"""Picks the wheel for a recipe, from a folder or from an index that `archwright index` wrote."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from urllib.parse import urlsplit
+
+import pypi_simple
+import requests
+from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
+from packaging.version import InvalidVersion, Version
+
+from archwright.core import progress
+from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.files import sha256_file, staged
+from archwright.core.models import validate
+from archwright.recipe.loading import RecipeFile
+from archwright.recipe.model import Recipe
+from archwright.store import cache, downloads, mirrors
+from archwright.store.pins import Pin
+
+_PREFERRED_LABELS: tuple[list[str], ...] = ([], ["retarget"])
+"""A complete build, then a complete retargeted wheel; anything else is pruned or patched."""
+
+
+def choose_wheel(
+    recipe_file: RecipeFile,
+    index: str | None = None,
+    folder: Path = Path("wheels"),
+    version: str | None = None,
+) -> Path:
+    """The best wheel of the recipe's release, architecture and CPU, or that of `version`."""
+    recipe = recipe_file.recipe
+    if index:
+        return _from_index(recipe, index.strip(), version)
+    if name := best_name(recipe, (path.name for path in folder.glob("*.whl")), version):
+        return folder / name
+    raise _none_fits(recipe, version, f"the folder {folder}")
+
+
+def best_name(recipe: Recipe, names: Iterable[str], version: str | None = None) -> str | None:
+    try:
+        wanted = Version(version) if version else None
+    except InvalidVersion:
+        raise InputError(f"{version!r} is not a version") from None
+    fitting = []
+    for name in names:
+        try:
+            package, found, _, tags = parse_wheel_filename(name)
+        except (InvalidWheelFilename, InvalidVersion):
+            continue
+        local = (found.local or "").split(".")
+        if (
+            package == canonicalize_name(recipe.package)
+            and local[1:2] == [recipe.target.label]
+            and any(tag.platform.endswith(recipe.cpu) for tag in tags)
+            and (found == wanted if wanted else _same_release(recipe, found))
+        ):
+            rank = [local[2:-1] == labels for labels in _PREFERRED_LABELS]
+            revision = int(local[-1]) if local[-1].isdigit() else 0
+            fitting.append((rank, revision, found, name))
+    return max(fitting)[-1] if fitting else None
+
+
+def _same_release(recipe: Recipe, version: Version) -> bool:
+    return Version(version.public) == Version(Version(recipe.version()).public)
+
+
+def _none_fits(recipe: Recipe, version: str | None, place: str) -> InputError:
+    return InputError(
+        f"{place} has no wheel of {recipe.package} {version or recipe.engine} "
+        f"for {recipe.arch} on {recipe.cpu}",
+        fix=f"Make one with `archwright build --arch {recipe.arch} --cpu {recipe.cpu}`, "
+        "or name another place with --index or --wheels.",
+    )
+
+
+def _from_index(recipe: Recipe, index: str, version: str | None) -> Path:
+    if urlsplit(index).scheme not in ("http", "https"):
+        raise InputError(
+            f"{mirrors.without_credentials(index)!r} is not an http or https address",
+            fix="For a folder of wheels, use --wheels.",
+        )
+    if downloads.is_offline():
+        raise InputError("--index needs the network, and downloads are off")
+    address = index.rstrip("/").removesuffix("/index.html")
+    if not address.endswith("/simple"):
+        label = f"/{recipe.target.label}"
+        address = f"{address.removesuffix(label)}{label}/simple"
+    shown = mirrors.without_credentials(address)
+    try:
+        with pypi_simple.PyPISimple(address, session=mirrors.http_session()) as client:
+            page = client.get_project_page(recipe.package, timeout=60)
+            files = {file.filename: file for file in page.packages if version or not file.is_yanked}
+            if not (name := best_name(recipe, files, version)):
+                raise _none_fits(recipe, version, f"the index {shown}")
+            return _download(client, files[name])
+    except pypi_simple.NoSuchProjectError:
+        raise _none_fits(recipe, version, f"the index {shown}") from None
+    except pypi_simple.DigestMismatchError as error:
+        raise ArchwrightError(
+            f"wrong hash: the wheel from {shown} has SHA-256 {error.actual_digest}, "
+            f"but the index says {error.expected_digest}",
+            fix="Check the server or proxy that served it.",
+        ) from None
+    except (requests.RequestException, ValueError) as error:
+        raise ArchwrightError(
+            f"cannot read the index {shown}: {mirrors.without_credentials(str(error))}",
+            fix="Check the address, the network, HTTPS_PROXY and SSL_CERT_FILE.",
+        ) from None
+
+
+def _download(client: pypi_simple.PyPISimple, file: pypi_simple.DistributionPackage) -> Path:
+    if "sha256" not in file.digests:
+        raise ArchwrightError(f"the index gives no SHA-256 for {file.filename}")
+    if file.is_yanked:
+        progress.note(f"{file.filename} is yanked: {file.yanked_reason or 'no reason given'}")
+    fields = {"name": file.project, "version": file.version, "file": file.filename}
+    pin = validate(Pin, {**fields, "sha256": file.digests["sha256"].lower()}, "the index's entry")
+    path = cache.area("downloads") / pin.sha256 / pin.file
+    with cache.exclusive(path.parent):
+        if not (path.is_file() and sha256_file(path) == pin.sha256):
+            with progress.step(f"Downloading {pin.file}"), staged(path) as partial:
+                client.download_package(file, partial, verify=True, timeout=180)
+    return path
