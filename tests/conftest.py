@@ -4,7 +4,11 @@ from dataclasses import dataclass
 import pytest
 from hypothesis import settings
 
+from archwright.build.pipeline import build_wheel
+from archwright.build.request import request_for
 from archwright.cli.main import invoke
+from archwright.core.scheduler import Scheduler
+from archwright.recipe.catalog import CANARY, find_recipe
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -38,3 +42,20 @@ def empty_cache(tmp_path, monkeypatch):
     folder = tmp_path / "cache"
     monkeypatch.setenv("ARCHWRIGHT_CACHE", str(folder))
     return folder
+
+
+@pytest.fixture(autouse=True)
+def _no_user_recipes(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("ARCHWRIGHT_RECIPES", str(tmp_path_factory.getbasetemp() / "no-recipes"))
+
+
+@pytest.fixture(scope="session")
+def canary_wheel(tmp_path_factory):
+    """Build the canary with the locked toolchain, which is kept in the usual cache."""
+    folder = tmp_path_factory.mktemp("canary")
+
+    def build(arch="12.1a", cpu=None):
+        request = request_for(find_recipe(arch, CANARY, cpu))
+        return build_wheel(request, folder, Scheduler()).wheel
+
+    return build

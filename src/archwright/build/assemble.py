@@ -18,6 +18,7 @@ from archwright.build.request import Request
 from archwright.core.files import sha256_file
 from archwright.recipe.manifest import FILE_NAME, Binary, Manifest
 from archwright.recipe.model import Recipe
+from archwright.recipe.requirements import with_requirements
 
 
 def package_folder(recipe: Recipe, source: Path) -> Path:
@@ -54,11 +55,14 @@ def assemble(
 def _metadata(request: Request, source: Path) -> dict[str, bytes]:
     """Upstream's metadata, licences and entry points, by their names in `.dist-info`."""
     metadata = (source / "PKG-INFO").read_bytes()
+    if request.lock.requirements is not None:
+        metadata = with_requirements(metadata, request.lock.requirements)
     found = {"METADATA": with_version(metadata, request.version)}
     for name in BytesHeaderParser().parsebytes(metadata).get_all("License-File", []):
         found[f"licenses/{name}"] = (source / name).read_bytes()
     for name in ("entry_points.txt", "top_level.txt"):
-        found |= {name: path.read_bytes() for path in source.glob(f"*.egg-info/{name}")}
+        for path in source.glob(f"*.egg-info/{name}"):
+            found[name] = path.read_bytes()
     return found
 
 

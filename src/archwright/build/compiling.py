@@ -153,7 +153,7 @@ def build_and_install(compiler: Compiler, prefix: Path) -> None:
             result = space.drive_cmake(
                 space.environment(**{SOCKET: f"{folder}/socket"}),
                 arguments=["--parallel", str(len(units) + 8)],
-                targets=space.recipe.project.targets,
+                targets=space.recipe.targets,
                 prefix=prefix,
             )
         finally:

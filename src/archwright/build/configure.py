@@ -1,4 +1,4 @@
-"""Configures the engine's own CMake project with the locked toolchain, and lists what it compiles."""
+"""Configures the engine's CMake project with the locked toolchain, and lists what it compiles."""
 
 import json
 import os
@@ -71,7 +71,12 @@ class Workspace:
         return self.root / "trace.json"
 
     def environment(self, **extra: str) -> dict[str, str]:
+        externals = {
+            str(external.variable): str(self.root / "externals" / name)
+            for name, external in self.recipe.built_externals.items()
+        }
         return self.toolchain.environment(
+            **externals,
             ARCHWRIGHT_WORK=str(self.root),
             HOME=str(self.root / "tmp"),
             TMPDIR=str(self.root / "tmp"),
@@ -90,7 +95,7 @@ class Workspace:
         }
         file = self.root / "request.json"
         file.write_text(json.dumps(request, default=str))
-        driver = [sys.executable, "-m", "archwright.build.cmake_driver", file]
+        driver = [sys.executable, "-m", "archwright.build.cmake_driver", str(file)]
         return process.run(driver, env=os.environ, cwd=self.root, log=self.log, check=False)
 
 
@@ -175,7 +180,7 @@ def _units(space: Workspace) -> Iterator[Unit]:
         source, compiled = Path(entry["file"]), space.build / entry["output"]
         folders = compiled.relative_to(space.build).parts
         target = next(part for part in folders if part.endswith(".dir")).removesuffix(".dir")
-        if target in space.recipe.project.targets:
+        if target in space.recipe.targets:
             base = space.source if source.is_relative_to(space.source) else space.root
             name = os.path.relpath(source, base)
             argv = tuple(shlex.split(entry["command"]))

@@ -37,7 +37,8 @@ def reused_files(request: Request) -> dict[str, Reused]:
     official = official_files(request.lock.official)
     found = {}
     for name, external in request.recipe.externals.items():
-        for path in () if _is_omitted(request, name) else external.files:
+        reused = external.mode == "release" and not _is_omitted(request, name)
+        for path in external.files if reused else ():
             place = official / path
             if not place.exists():
                 raise InputError(f"externals.{name}: {request.lock.official.file} has no {path}")

@@ -143,6 +143,19 @@ def patched_files(patch: Patch, source: Path, *, reverse: bool = False) -> dict[
     return texts
 
 
+def is_applied(patch: Patch, source: Path) -> bool:
+    """Whether `source` has the patch's changes already."""
+
+    def fits(reverse: bool) -> bool:
+        try:
+            patched_files(patch, source, reverse=reverse)
+        except PatchError:
+            return False
+        return True
+
+    return not fits(False) and fits(True)
+
+
 def apply_patch(patch: Patch, source: Path) -> None:
     """Apply all of `patch`, or none of it."""
     for name, text in patched_files(patch, source).items():

@@ -10,12 +10,20 @@ from archwright.build.assemble import assemble, files_under, package_folder
 from archwright.build.compiling import Compiler, build_and_install
 from archwright.build.configure import Workspace, configure, workspace
 from archwright.build.externals import Reused, native_externals
+from archwright.build.fit import check_fit
 from archwright.build.plan import check_plan
-from archwright.build.request import Request, builder_digest, tree_digest
+from archwright.build.request import Request, builder_digest
 from archwright.check.audit import audit
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError
-from archwright.core.files import digest_of, read_text, sha256_file, staged, write_atomically
+from archwright.core.files import (
+    digest_of,
+    read_text,
+    sha256_file,
+    staged,
+    tree_digest,
+    write_atomically,
+)
 from archwright.core.findings import Finding, passes
 from archwright.core.models import Model
 from archwright.core.scheduler import Scheduler
@@ -143,6 +151,7 @@ def _planned(request: Request, space: Workspace, scheduler: Scheduler) -> Compil
     compiler = Compiler(configure(space, request.defines), scheduler)
     preflight.check_memory(compiler.missing(compiler.space.units), scheduler.memory)
     findings = list(check_plan(compiler.space, scheduler).findings)
+    findings += check_fit(request, space.toolchain, space.root / "fit")
     if not passes(findings):
         raise FindingsError("the plan has errors, so nothing was compiled", findings, space.log)
     for finding in findings:
@@ -161,6 +170,8 @@ def _native_key(request: Request, space: Workspace) -> str:
             recipe.arch,
             recipe.project.model_dump(mode="json", include={"targets", "defines", "borrow"}),
             request.defines,
+            recipe.targets,
+            repr(request.lock.custom and request.lock.custom.externals),
             builder_digest(),
         ]
     )

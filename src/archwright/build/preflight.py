@@ -39,8 +39,8 @@ def check_disk(request: Request, out: Path) -> None:
     for folder, need, way in places:
         if (free := shutil.disk_usage(folder).free) < need:
             raise ArchwrightError(
-                f"the build needs {need / 1e9:.1f} GB in {folder}, and {free / 1e9:.1f} GB are free",
-                fix=f"Free some space (see `archwright cache`), or {way} a folder on a larger disk.",
+                f"the build needs {need / 1e9:.1f} GB in {folder}; {free / 1e9:.1f} GB are free",
+                fix=f"Free some space (see `archwright cache`), or {way} a roomier folder.",
             )
 
 

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
+from archwright.build.custom.changes import Changes, locked
 from archwright.build.selection import Selection, select_models
 from archwright.core.errors import InputError
-from archwright.core.files import digest_of, sha256_file
+from archwright.core.files import digest_of, tree_digest
 from archwright.core.machine import Cpu, host_cpu
 from archwright.core.resources import data_folder
 from archwright.recipe.loading import RecipeFile
@@ -27,11 +28,17 @@ class Request:
 
     @property
     def label(self) -> str:
-        return self.selection.label if self.selection else ""
+        """What tells this wheel from the recipe's own, such as `gptoss` or `custom.h1a2b3c4d`."""
+        labels = [self.selection.label] if self.selection else []
+        if self.lock.custom:
+            labels.append(f"custom.h{self.lock.digest[:8]}")
+        return ".".join(labels)
 
     @property
     def version(self) -> str:
-        return self.recipe.version(*filter(None, [self.label]))
+        source = self.lock.custom and self.lock.custom.source
+        labels = filter(None, [self.label])
+        return self.recipe.version(*labels, public=source.version if source else None)
 
     @property
     def defines(self) -> dict[str, str]:
@@ -46,7 +53,12 @@ class Request:
         )
 
 
-def request_for(file: RecipeFile, models: Sequence[str] = (), host: Cpu | None = None) -> Request:
+def request_for(
+    file: RecipeFile,
+    models: Sequence[str] = (),
+    host: Cpu | None = None,
+    changes: Changes | None = None,
+) -> Request:
     recipe = file.recipe
     if recipe.planned_only:
         raise InputError(
@@ -55,16 +67,14 @@ def request_for(file: RecipeFile, models: Sequence[str] = (), host: Cpu | None =
             fix="Extend it in a recipe of your own that locks the real torch; see docs/recipes.md.",
         )
     selection = select_models(file.release_folder, models) if models else None
-    return Request(
-        recipe, file.lock(), file.patches(), file.release_folder, selection, host or host_cpu()
-    )
-
-
-def tree_digest(folder: Path, skip: Path | None = None) -> str:
-    """Of the names and contents of the files under `folder`, but for those under `skip`."""
-    files = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
-    kept = (path for path in files if not (skip and path.is_relative_to(skip)) and path.is_file())
-    return digest_of({str(path.relative_to(folder)): sha256_file(path) for path in kept})
+    lock = locked(file, changes or Changes())
+    # The lock pins these by content; the recipe goes into the wheel, and names no place.
+    placeless = {
+        name: external.model_copy(update={"source": None, "patches": ()})
+        for name, external in recipe.externals.items()
+    }
+    recipe = recipe.model_copy(update={"externals": placeless})
+    return Request(recipe, lock, file.patches(), file.release_folder, selection, host or host_cpu())
 
 
 @cache

@@ -5,13 +5,15 @@ import tarfile
 from collections.abc import Sequence
 from pathlib import Path, PurePosixPath
 
+import setuptools_scm
+
 from archwright.binary.wheel import Wheel
-from archwright.build.patching import apply_patch
-from archwright.core.errors import InputError
-from archwright.core.files import link_or_copy
+from archwright.build.patching import apply_patch, is_applied
+from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.files import link_or_copy, remove, tree_digest, write_atomically
 from archwright.core.resources import data_folder
 from archwright.environment.toolchain import Toolchain
-from archwright.recipe.lock import Lock
+from archwright.recipe.lock import Custom, Lock, Tree
 from archwright.recipe.manifest import Patch
 from archwright.recipe.model import Recipe
 from archwright.store import cache, downloads
@@ -46,20 +48,59 @@ def unpack_sdist(sdist: Path, destination: Path) -> None:
             file.chmod(0o755 if member.mode & 0o100 else 0o644)
 
 
-def prepare_source(recipe: Recipe, lock: Lock, patches: Sequence[Patch], folder: Path) -> None:
-    """Fill `folder` with the patched source, in which no external project is cloned."""
+def copy_tree(tree: Tree, folder: Path) -> None:
+    """Copy a pinned tree of the user's from the cache, checking its hash."""
+    snapshot = cache.area("sources") / tree.sha256
+    shutil.copytree(snapshot / "tree", folder)
+    cache.mark_used(snapshot)
+    if tree_digest(folder) != tree.sha256:
+        raise ArchwrightError(f"{snapshot} is damaged", fix="Delete it, and build again.")
+
+
+def pristine_source(recipe: Recipe, lock: Lock, tree: Tree | None, folder: Path) -> None:
+    """Fill `folder` with the release's source, or with `tree` and what only an sdist has."""
+    release = folder.with_name(f"{folder.name}-release") if tree else folder
     if lock.sdist:
-        unpack_sdist(downloads.fetch(lock.sdist), folder)
+        unpack_sdist(downloads.fetch(lock.sdist), release)
     else:
         ignored = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(data_folder("cmake") / str(recipe.folder), folder, ignore=ignored)
+        shutil.copytree(data_folder("cmake") / str(recipe.folder), release, ignore=ignored)
+    if not tree:
+        return
+    copy_tree(tree, folder)
+    if not (folder / "CMakeLists.txt").is_file():
+        raise InputError(
+            "the source has no CMakeLists.txt", fix="Give the top folder of a checkout."
+        )
+    for generated in (release / "PKG-INFO", *release.glob("*.egg-info")):
+        remove(folder / generated.name)
+        generated.rename(folder / generated.name)
+    remove(release)
+    if recipe.project.version_file and tree.version:
+        setuptools_scm.dump_version(folder, tree.version, recipe.project.version_file)
+
+
+def prepare_source(recipe: Recipe, lock: Lock, patches: Sequence[Patch], folder: Path) -> None:
+    """Fill `folder` with the patched source, in which no external project is cloned.
+
+    Externals that are built from source go to `externals/NAME` beside it.
+    """
+    custom = lock.custom or Custom()
+    pristine_source(recipe, lock, custom.source, folder)
     for patch in patches:
+        if not (custom.source and is_applied(patch, folder)):
+            apply_patch(patch, folder)
+    for patch in custom.patches:
         apply_patch(patch, folder)
+    for name, tree in custom.externals.items():
+        copy_tree(tree, folder.parent / "externals" / name)
+        for patch in tree.patches:
+            apply_patch(patch, folder.parent / "externals" / name)
     for name, external in recipe.externals.items():
-        if external.cmake:
-            if not (folder / external.cmake).is_file():
+        if external.cmake and name not in custom.externals:
+            if not (custom.source or (folder / external.cmake).is_file()):
                 raise InputError(f"externals.{name}.cmake: the source has no {external.cmake}")
-            (folder / external.cmake).write_text(f"# {name} is not built here.\n")
+            write_atomically(folder / external.cmake, f"# {name} is not built here.\n")
 
 
 def borrow(recipe: Recipe, lock: Lock, toolchain: Toolchain, folder: Path) -> None:

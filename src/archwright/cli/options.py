@@ -12,12 +12,14 @@ import click
 from archwright.core.errors import InputError
 from archwright.core.scheduler import Scheduler
 from archwright.recipe.catalog import find_recipe
+from archwright.recipe.loading import RecipeFile
 from archwright.store import downloads
 
 Command = Callable[..., None]
+Finder = Callable[[str | None, str | None, str | None, Path | None], RecipeFile]
 
 
-def recipe_options(command: Command) -> Command:
+def recipe_options(command: Command, find: Finder = find_recipe) -> Command:
     """Add --arch, --engine, --cpu and --recipe; the command gets a `recipe_file` instead."""
 
     @click.option("--arch", help="12.1a, sm_121a, gb10, ...  [default: this machine's GPU]")
@@ -28,7 +30,7 @@ def recipe_options(command: Command) -> Command:
     def chosen(
         arch: str | None, engine: str | None, cpu: str | None, recipe: Path | None, **rest: Any
     ) -> None:
-        command(recipe_file=find_recipe(arch, engine, cpu, recipe), **rest)
+        command(recipe_file=find(arch, engine, cpu, recipe), **rest)
 
     return chosen
 

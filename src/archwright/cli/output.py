@@ -6,7 +6,6 @@ from typing import Any
 
 import click
 from rich.console import Console
-from rich.padding import Padding
 from rich.table import Table
 from rich.text import Text
 
@@ -38,16 +37,20 @@ def show_table(headers: Iterable[str], rows: Iterable[Iterable[object]]) -> None
         table.add_column(header, overflow="fold")
     for row in rows:
         table.add_row(*(Text(str(cell)) for cell in row))
-    console().print(table)
+    out = console()
+    with out.capture() as captured:
+        out.print(table)
+    for line in captured.get().splitlines():
+        say(line.rstrip())
 
 
 def show_findings(findings: Iterable[Finding], *, stderr: bool = False) -> None:
     out = console(stderr=stderr)
     for finding in findings:
         label = (finding.severity, _STYLES[finding.severity])
-        out.print(Text.assemble(label, f" [{finding.code}] {finding.message}"))
+        out.print(Text.assemble(label, f" [{finding.code}] {finding.message}"), soft_wrap=True)
         if finding.fix:
-            out.print(Padding(Text(f"fix: {finding.fix}"), (0, 0, 0, 2), expand=False))
+            say(f"  fix: {finding.fix}", stderr=stderr)
 
 
 def finish(

@@ -14,6 +14,11 @@ from archwright.core.errors import InputError
 
 MAX_TEXT_BYTES = 16 << 20
 
+_MARKED = (
+    ((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE), "utf-32"),
+    ((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE), "utf-16"),
+)
+
 
 def sha256_file(path: Path) -> str:
     digest = hashlib.sha256()
@@ -29,6 +34,13 @@ def digest_of(value: object) -> str:
     return hashlib.sha256(text.encode()).hexdigest()
 
 
+def tree_digest(folder: Path, skip: Path | None = None) -> str:
+    """Of the names and contents of the files under `folder`, but for those under `skip`."""
+    files = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
+    kept = (path for path in files if not (skip and path.is_relative_to(skip)) and path.is_file())
+    return digest_of({str(path.relative_to(folder)): sha256_file(path) for path in kept})
+
+
 def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
     """A user's text file, with any byte-order mark removed and LF line ends."""
     try:
@@ -38,9 +50,13 @@ def read_text(path: Path, limit: int = MAX_TEXT_BYTES) -> str:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
     if len(data) > limit:
         raise InputError(f"{path} is larger than the limit of {limit:,} bytes")
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return decode_text(data, path)
+
+
+def decode_text(data: bytes, path: str | Path) -> str:
+    encoding = next((name for marks, name in _MARKED if data.startswith(marks)), "utf-8-sig")
     try:
-        text = data.decode("utf-16" if wide else "utf-8-sig")
+        text = data.decode(encoding)
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise InputError(

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archwright.core import progress
-from archwright.core.errors import InputError
 from archwright.core.files import digest_of
 from archwright.core.machine import Cpu, host_cpu
 from archwright.core.resources import data_folder
@@ -92,12 +91,7 @@ class Toolchain:
 
 
 def toolchain_key(lock: Lock, host: Cpu) -> str:
-    if host not in lock.hosts:
-        raise InputError(
-            f"a wheel for {lock.cpu} cannot be built on {host}",
-            fix=f"Build it on {' or '.join(lock.hosts)}, or pass `--cpu {host}`.",
-        )
-    pins = (*lock.hosts[host].conda, *lock.hosts[host].wheels, *lock.target)
+    pins = (*lock.tools(host).conda, *lock.tools(host).wheels, *lock.target)
     return f"{host}-{lock.cpu}-{digest_of([_LAYOUT, *(pin.sha256 for pin in pins)])[:16]}"
 
 

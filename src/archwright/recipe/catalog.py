@@ -1,7 +1,10 @@
 """The recipes that ship with archwright, and which of them a user means."""
 
+import os
+from contextlib import suppress
 from pathlib import Path
 
+import platformdirs
 from packaging.version import InvalidVersion, Version
 
 from archwright.core.errors import InputError
@@ -14,29 +17,66 @@ from archwright.recipe.loading import RecipeFile, load_recipe
 CANARY = "canary"
 
 
+def user_recipes() -> Path:
+    """`ARCHWRIGHT_RECIPES`, or a folder among the user's settings: one subfolder per release."""
+    chosen = os.environ.get("ARCHWRIGHT_RECIPES", "").strip()
+    return Path(chosen or platformdirs.user_config_path("archwright") / "recipes").expanduser()
+
+
+def _folders(root: Path) -> dict[Version, Path]:
+    found = {}
+    for file in root.glob("[0-9]*/release.toml"):
+        with suppress(InvalidVersion):
+            found[Version(file.parent.name)] = file.parent
+    return found
+
+
 def releases() -> list[str]:
-    """The engine releases that have recipes, newest first."""
-    folders = [path.parent.name for path in data_folder("recipes").glob("[0-9]*/release.toml")]
-    return sorted(folders, key=Version, reverse=True)
+    """The engine releases that archwright ships recipes for, newest first."""
+    shipped = _folders(data_folder("recipes"))
+    return [shipped[version].name for version in sorted(shipped, reverse=True)]
+
+
+def parse_release(engine: str) -> Version:
+    """From `0.35.0`, `v0.35.0` or a wheel's version."""
+    try:
+        return Version(Version(engine).public)
+    except InvalidVersion:
+        raise InputError(f"{engine!r} is not a release like 0.35.0, nor `{CANARY}`") from None
 
 
 def release_folder(engine: str) -> Path | None:
-    """The data of a release, given as `0.35.0`, `v0.35.0`, a wheel's version, or `canary`."""
-    name = engine.strip().lower()
+    """The data of a release or of the canary: ours, or else the user's."""
+    if engine.strip().lower() == CANARY:
+        return data_folder("recipes") / CANARY
     try:
-        wanted = Version(Version(name).public)
-        name = next((known for known in releases() if Version(known) == wanted), "")
-    except InvalidVersion:
-        name = name if name == CANARY else ""
-    return data_folder("recipes") / name if name else None
+        wanted = parse_release(engine)
+    except InputError:
+        return None
+    return (_folders(user_recipes()) | _folders(data_folder("recipes"))).get(wanted)
+
+
+def nearest_release_folder(engine: str) -> Path:
+    """`release_folder`, or else that of our release with the closest version."""
+    if folder := release_folder(engine):
+        return folder
+    wanted, shipped = parse_release(engine), _folders(data_folder("recipes"))
+    return shipped[
+        min(shipped, key=lambda v: (abs(v.major - wanted.major), abs(v.minor - wanted.minor)))
+    ]
 
 
 def recipes_of(engine: str) -> list[RecipeFile]:
     if not (folder := release_folder(engine)):
+        parse_release(engine)
         raise InputError(
-            f"there are no recipes for the release {engine!r}; there are for {', '.join(releases())}",
+            f"there are no recipes for {engine!r}, only for {', '.join(releases())}",
             fix=f"Start some with `archwright lock --engine {engine.strip()}`.",
         )
+    return recipes_in(folder)
+
+
+def recipes_in(folder: Path) -> list[RecipeFile]:
     found = [load_recipe(path) for path in folder.glob("[0-9]*.toml")]
     return sorted(found, key=lambda file: (file.recipe.target.capability, file.path), reverse=True)
 
@@ -45,7 +85,7 @@ def all_recipes() -> list[RecipeFile]:
     """Every recipe of the engine, once for each of its CPUs."""
     return [
         file.for_cpu(cpu)
-        for engine in releases()
+        for engine in dict.fromkeys([*releases(), *map(str, _folders(user_recipes()))])
         for file in recipes_of(engine)
         for cpu in (file.recipe.cpu, *file.recipe.other_cpus)
     ]
@@ -62,13 +102,13 @@ def find_recipe(
         found = load_recipe(path)
         if engine and engine.strip() != found.recipe.engine:
             raise InputError(f"{path} is a recipe for {found.recipe.engine}, not for {engine}")
-        _choose([found], arch or found.recipe.arch)
+        choose([found], arch or found.recipe.arch)
     else:
-        found = _choose(recipes_of(engine or releases()[0]), arch or _own_arch())
+        found = choose(recipes_of(engine or releases()[0]), arch or own_arch())
     return found.for_cpu(parse_cpu(cpu)) if cpu else found
 
 
-def _own_arch() -> str:
+def own_arch() -> str:
     if gpus := detect_gpus():
         return "{}.{}".format(*gpus[0].capability)
     raise InputError(
@@ -77,7 +117,7 @@ def _own_arch() -> str:
     )
 
 
-def _choose(candidates: list[RecipeFile], text: str) -> RecipeFile:
+def choose(candidates: list[RecipeFile], text: str) -> RecipeFile:
     wanted = parse_arch(text)
     fitting = [
         file
@@ -88,6 +128,6 @@ def _choose(candidates: list[RecipeFile], text: str) -> RecipeFile:
     if not fitting:
         known = ", ".join(file.recipe.arch for file in candidates)
         raise InputError(
-            f"there is no recipe of {candidates[0].recipe.engine} for {wanted}; there is for {known}"
+            f"there is no recipe of {candidates[0].recipe.engine} for {wanted}, only for {known}"
         )
     return min(fitting, key=lambda file: file.recipe.target.suffix != "a")

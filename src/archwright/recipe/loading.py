@@ -1,18 +1,16 @@
 """Reads one recipe file, with those that it extends, and finds its patches and lock."""
 
-import hashlib
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from archwright.core.errors import InputError
-from archwright.core.files import read_text
 from archwright.core.machine import Cpu
 from archwright.core.models import read_toml, validate
 from archwright.core.resources import data_folder
 from archwright.recipe.lock import LOCKED_KEYS, Lock, read_lock, recipe_digest
-from archwright.recipe.manifest import Patch
 from archwright.recipe.model import Recipe
+from archwright.recipe.patch import Patch, read_patch
 
 
 @dataclass(frozen=True)
@@ -54,11 +52,6 @@ class RecipeFile:
 
     def patches(self) -> tuple[Patch, ...]:
         return tuple(read_patch(path) for path in self.patch_files)
-
-
-def read_patch(path: Path) -> Patch:
-    text = read_text(path)
-    return Patch(name=path.name, sha256=hashlib.sha256(text.encode()).hexdigest(), text=text)
 
 
 def load_recipe(path: Path) -> RecipeFile:

@@ -2,11 +2,16 @@
 
 import json
 from pathlib import Path
+from typing import Annotated
 
+from pydantic import Field
+
+from archwright.core.errors import InputError
 from archwright.core.files import digest_of, read_text, write_atomically
 from archwright.core.machine import Cpu
 from archwright.core.models import Model, parse_json, validate
-from archwright.recipe.model import Recipe
+from archwright.recipe.model import Name, Recipe, VersionText
+from archwright.recipe.patch import Patch
 from archwright.store.pins import Pin, Sha256
 
 LOCKED_KEYS = frozenset(
@@ -32,6 +37,26 @@ class Runtime(Model):
     """Every dependency of the engine, but not the engine."""
 
 
+class Tree(Model):
+    """A folder or git revision of the user's."""
+
+    sha256: Sha256
+    """Of the names and contents of its files."""
+    commit: Annotated[str, Field(pattern=r"^[0-9a-f]{40,64}$")] | None = None
+    version: VersionText | None = None
+    """What setuptools-scm calls it."""
+    patches: tuple[Patch, ...] = ()
+    """Those of an external project."""
+
+
+class Custom(Model):
+    """What the user changed: `--source`, `--patch` and externals built from source."""
+
+    source: Tree | None = None
+    patches: tuple[Patch, ...] = ()
+    externals: dict[Name, Tree] = Field(default_factory=dict)
+
+
 class Lock(Model):
     format: int = 1
     recipe: Sha256
@@ -43,13 +68,24 @@ class Lock(Model):
     """torch and CUDA for the target CPU, to compile and link against."""
     hosts: dict[Cpu, Host]
     runtime: Runtime = Runtime()
+    requirements: tuple[str, ...] | None = None
+    """The engine's requirements, if they are not those that the release published."""
+    custom: Custom | None = None
 
     @property
     def digest(self) -> str:
         return digest_of(self.model_dump(mode="json", exclude_none=True))
 
+    def tools(self, host: Cpu) -> Host:
+        if host not in self.hosts:
+            raise InputError(
+                f"a wheel for {self.cpu} cannot be built on {host}",
+                fix=f"Build it on {' or '.join(self.hosts)}, or pass `--cpu {host}`.",
+            )
+        return self.hosts[host]
+
     def build_pins(self, host: Cpu) -> list[Pin]:
-        tools = self.hosts[host]
+        tools = self.tools(host)
         single = filter(None, (self.sdist, self.official, tools.assembler))
         return list(dict.fromkeys([*single, *tools.conda, *tools.wheels, *self.target]))
 
@@ -67,7 +103,7 @@ def _format(value: object, indent: str) -> str:
     inner = indent + " "
     if isinstance(value, list) and value:
         return "[\n" + ",\n".join(inner + _format(item, inner) for item in value) + f"\n{indent}]"
-    if isinstance(value, dict) and value and "sha256" not in value:
+    if isinstance(value, dict) and value and "file" not in value:
         lines = (f"{inner}{json.dumps(key)}: {_format(item, inner)}" for key, item in value.items())
         return "{\n" + ",\n".join(lines) + f"\n{indent}}}"
     return json.dumps(value)

@@ -2,7 +2,8 @@
 
 import tarfile
 from collections.abc import Sequence
-from email.parser import BytesHeaderParser
+from pathlib import Path
+from typing import Literal
 
 from packaging.requirements import Requirement
 
@@ -10,12 +11,36 @@ from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.machine import CPUS, Cpu
 from archwright.core.resources import data_folder
-from archwright.recipe.lock import Host, Lock, Runtime, recipe_digest
+from archwright.recipe.loading import RecipeFile
+from archwright.recipe.lock import Host, Lock, Runtime, read_lock, recipe_digest, write_lock
 from archwright.recipe.model import Recipe
+from archwright.recipe.requirements import for_torch, published_requirements
 from archwright.recipe.resolving import SUBDIRS, resolve_conda, resolve_wheels
 from archwright.store import downloads, index
 from archwright.store.index import Platform
 from archwright.store.pins import Pin
+
+LockState = Literal["current", "written", "stale", "missing"]
+
+
+def lock_all(
+    files: Sequence[RecipeFile], *, upgrade: bool = False, write: bool = True
+) -> dict[Path, LockState]:
+    """Bring the locks of `files` up to date; without `write`, only say which are not."""
+    states: dict[Path, LockState] = {}
+    for path, file in {file.lock_path: file for file in files}.items():
+        if not path.exists():
+            states[path] = "missing"
+        elif write and upgrade:
+            states[path] = "stale"
+        else:
+            states[path] = (
+                "current" if read_lock(path).recipe == recipe_digest(file.recipe) else "stale"
+            )
+        if write and states[path] != "current":
+            write_lock(make_lock(file.recipe), path)
+            states[path] = "written"
+    return states
 
 
 def make_lock(recipe: Recipe) -> Lock:
@@ -32,10 +57,12 @@ def make_lock(recipe: Recipe) -> Lock:
     for host in (cpu for cpu in CPUS if cpu in (recipe.cpu, "x86_64")):
         with progress.step(f"Locking the toolchain that runs on {host}"):
             hosts[host] = _host(recipe, host)
-    runtime = Runtime()
+    runtime, changed = Runtime(), None
     if not recipe.planned_only:
         with progress.step("Locking the run-time set"):
-            runtime = lock_runtime(recipe, _requirements(_metadata(recipe, sdist)), target)
+            published = published_requirements(_metadata(recipe, sdist))
+            changed = for_torch(published, recipe.torch)
+            runtime = lock_runtime(recipe, changed or published, target)
     return Lock(
         recipe=recipe_digest(recipe),
         cpu=recipe.cpu,
@@ -44,21 +71,33 @@ def make_lock(recipe: Recipe) -> Lock:
         target=target,
         hosts=hosts,
         runtime=runtime,
+        requirements=changed,
     )
 
 
-def lock_runtime(recipe: Recipe, requirements: Sequence[str], target: Sequence[Pin]) -> Runtime:
-    """The run-time set, in which torch and CUDA are exactly those that the engine is built with."""
+def lock_runtime(
+    recipe: Recipe,
+    requirements: Sequence[str],
+    target: Sequence[Pin],
+    prefer: Runtime | None = None,
+) -> Runtime:
+    """The run-time set, in which torch and CUDA are exactly those that the engine is built with.
+
+    What `prefer` pins stays, unless the requirements rule it out.
+    """
     packages = recipe.packages
     same = [f"{pin.name}=={pin.version}" for pin in target if pin.name.startswith("nvidia-")]
     wanted = [*requirements, *_base(recipe), *packages.runtime]
+    platform = Platform(recipe.cpu, recipe.python, packages.runtime_glibc)
+    wheels = resolve_wheels(
+        wanted, platform, packages.indexes, same, prefer.wheels if prefer else ()
+    )
+    if prefer:
+        return Runtime(conda=prefer.conda, wheels=wheels)
     conda = [f"python={recipe.python}", *packages.runtime_conda]
     if packages.runtime_compiler:
         conda += _compiler(recipe, recipe.cpu)
-    return Runtime(
-        conda=resolve_conda(conda, recipe.cpu, recipe.compiler.glibc),
-        wheels=_resolve(recipe, wanted, recipe.cpu, packages.runtime_glibc, same),
-    )
+    return Runtime(conda=resolve_conda(conda, recipe.cpu, recipe.compiler.glibc), wheels=wheels)
 
 
 def _base(recipe: Recipe) -> list[str]:
@@ -68,13 +107,11 @@ def _base(recipe: Recipe) -> list[str]:
     return [*base, f"cuda-toolkit[{','.join(recipe.packages.cuda)}]=={recipe.cuda}"]
 
 
-def _resolve(
-    recipe: Recipe, wanted: Sequence[str], cpu: Cpu, glibc: str, constraints: Sequence[str] = ()
-) -> tuple[Pin, ...]:
+def _resolve(recipe: Recipe, wanted: Sequence[str], cpu: Cpu, glibc: str) -> tuple[Pin, ...]:
     indexes = dict(recipe.packages.indexes)
     if recipe.planned_only:
         indexes.pop("torch", None)
-    return resolve_wheels(wanted, Platform(cpu, recipe.python, glibc), indexes, constraints)
+    return resolve_wheels(wanted, Platform(cpu, recipe.python, glibc), indexes)
 
 
 def _compiler(recipe: Recipe, host: Cpu) -> list[str]:
@@ -105,9 +142,3 @@ def _metadata(recipe: Recipe, sdist: Pin | None) -> bytes:
             if member.name.split("/")[1:] == ["PKG-INFO"] and (file := archive.extractfile(member)):
                 return file.read()
     raise InputError(f"{sdist.file} has no PKG-INFO")
-
-
-def _requirements(metadata: bytes) -> list[str]:
-    """The requirements of the distribution without extras."""
-    lines = BytesHeaderParser().parsebytes(metadata).get_all("Requires-Dist", [])
-    return [line for line in lines if "extra ==" not in str(Requirement(line).marker)]

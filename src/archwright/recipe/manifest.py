@@ -5,26 +5,19 @@ import zlib
 from pathlib import Path
 from typing import Literal
 
-from pydantic import ConfigDict
-
 from archwright.core.errors import InputError
 from archwright.core.files import MAX_TEXT_BYTES, read_text
 from archwright.core.machine import Cpu
 from archwright.core.models import Model, parse_json, validate
 from archwright.recipe.lock import Lock
 from archwright.recipe.model import Recipe
+from archwright.recipe.patch import Patch
 from archwright.store.pins import Pin, Sha256
+
+__all__ = ["FILE_NAME", "Binary", "Manifest", "Patch", "read_manifest", "require_manifest"]
 
 FILE_NAME = "archwright.json"
 """In the wheel's `.dist-info` folder."""
-
-
-class Patch(Model):
-    model_config = ConfigDict(str_strip_whitespace=False)
-
-    name: str
-    sha256: Sha256
-    text: str
 
 
 class Binary(Model):
@@ -49,6 +42,8 @@ class Manifest(Model):
     lock_digest: Sha256 | None = None
     official: Pin | None = None
     """The wheel that the retargeted and reused files come from."""
+    assemblers: tuple[Pin, ...] = ()
+    """The packages of the ptxas that retargeted them, where no lock says."""
     patches: tuple[Patch, ...] = ()
     binaries: dict[str, Binary]
     """By path in the wheel."""

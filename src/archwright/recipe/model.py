@@ -87,6 +87,10 @@ class Project(Model):
     """The CMake targets to build; each is also an install component."""
     python_tag: Annotated[str, Field(pattern=r"^cp3\d+-(abi3|cp3\d+)$")] = "cp311-abi3"
     """The wheel's Python and ABI tags."""
+    requirements: InnerPath | None = None
+    """The source's requirements file. If a patch or `--source` changes it, it is locked anew."""
+    version_file: InnerPath | None = None
+    """The module into which setuptools-scm writes the version."""
     defines: dict[Variable, str] = Field(default_factory=dict)
     """CMake variables. `{python}`, `{site}` and `{borrowed}` stand for the toolchain's Python, its
     packages, and the folder that `borrow` fills."""
@@ -101,12 +105,23 @@ class Project(Model):
 
 
 class External(Model):
-    mode: Literal["release", "omit"] = "release"
-    """`release` reuses the official wheel's files, and `omit` leaves them out."""
+    mode: Literal["release", "source", "omit"] = "release"
+    """`release` reuses the official wheel's files, `source` builds it, `omit` leaves it out."""
     cmake: InnerPath | None = None
     """The engine's CMake file that would clone and build it."""
     files: tuple[InnerPath, ...] = ()
     """Its files and folders in the official wheel."""
+    variable: Variable | None = None
+    """The variable with which that CMake file takes a folder instead of cloning."""
+    targets: tuple[Name, ...] = ()
+    """Its CMake targets, built in mode `source`."""
+    source: str | None = None
+    """For mode `source`: `git+URL@COMMIT`, or a folder relative to the recipe's file. The default
+    is the repository and commit that its CMake file names."""
+    patches: tuple[str, ...] = ()
+    """For mode `source`: patch files, relative to the recipe's file."""
+    accept: str | None = None
+    """A pin in your source that the release's files may stand in for, though it is another."""
 
 
 class Recipe(Model):
@@ -165,8 +180,18 @@ class Recipe(Model):
     def name(self) -> str:
         return f"{self.package}-{self.engine}-{self.target.label}-{self.cpu}"
 
-    def version(self, *labels: str) -> str:
+    @property
+    def built_externals(self) -> dict[str, External]:
+        return {name: each for name, each in self.externals.items() if each.mode == "source"}
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """Every CMake target to build."""
+        external = (name for each in self.built_externals.values() for name in each.targets)
+        return (*self.project.targets, *external)
+
+    def version(self, *labels: str, public: str | None = None) -> str:
         """The wheel's version, such as `0.35.0+cu130.sm121a.1`, with any `labels` before the 1."""
         cuda = "cu" + self.cuda_release.replace(".", "")
         local = ".".join([cuda, self.target.label, *labels, str(self.revision)])
-        return str(Version(f"{self.engine}+{local}"))
+        return str(Version(f"{public or self.engine}+{local}"))

@@ -8,6 +8,7 @@ from typing import Any
 from urllib.parse import unquote, urlsplit
 
 import rattler
+import tomli_w
 from rattler.exceptions import GatewayError, InvalidMatchSpecError, SolverError
 
 from archwright.core.errors import ArchwrightError, CommandError, InputError
@@ -26,6 +27,7 @@ def resolve_wheels(
     platform: Platform,
     indexes: Mapping[str, str],
     constraints: Sequence[str] = (),
+    prefer: Sequence[Pin] = (),
 ) -> tuple[Pin, ...]:
     """One wheel for each package of the resolved set. `indexes` maps packages to index names."""
     others = {name: mirrors.python_index(name) for name in indexes.values()}
@@ -33,6 +35,11 @@ def resolve_wheels(
         wanted, limits, result = (Path(folder, name) for name in ("in", "limits", "pylock.toml"))
         wanted.write_text("\n".join(requirements))
         limits.write_text("\n".join(constraints))
+        if prefer:
+            # uv keeps the versions that it finds in its output file.
+            kept = [{"name": pin.name, "version": pin.version} for pin in prefer]
+            earlier = {"lock-version": "1.0", "created-by": "archwright", "packages": kept}
+            result.write_text(tomli_w.dumps(earlier))
         try:
             uv_pip(
                 "compile",

@@ -12,7 +12,9 @@ from filelock import FileLock, Timeout
 from archwright.core import progress
 from archwright.core.files import remove
 
+LOCKS = "locks"
 _COMPLETE = ".archwright-complete"
+_MADE_AREAS = ".archwright-areas"
 _moved: dict[str, Path] = {}
 
 
@@ -27,8 +29,16 @@ def cache_root() -> Path:
 def area(name: str) -> Path:
     """One part of the cache, such as `downloads`; each of its children can be deleted alone."""
     folder = _moved.get(name) or cache_root() / name
-    folder.mkdir(parents=True, exist_ok=True)
+    if not folder.is_dir():
+        (cache_root() / _MADE_AREAS / name).mkdir(parents=True, exist_ok=True)
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
+
+
+def areas() -> list[str]:
+    """The areas that archwright made. The cache may share its folder with the user's own files."""
+    made = (path.name for path in (cache_root() / _MADE_AREAS).glob("*"))
+    return sorted(name for name in made if name != LOCKS and (cache_root() / name).is_dir())
 
 
 @contextmanager
@@ -44,7 +54,7 @@ def emptied(*names: str) -> Iterator[None]:
 
 
 def lock_for(entry: Path) -> FileLock:
-    return FileLock(area("locks") / f"{entry.parent.name}-{entry.name}.lock")
+    return FileLock(area(LOCKS) / f"{entry.parent.name}-{entry.name}.lock")
 
 
 @contextmanager
@@ -62,7 +72,7 @@ def exclusive(entry: Path) -> Iterator[None]:
         lock.release()
 
 
-def ensure(area_name: str, key: str, make: Callable[[Path], None]) -> Path:
+def ensure(area_name: str, key: str, make: Callable[[Path], object]) -> Path:
     """The folder for `key`; `make` fills it in place unless an earlier call completed it."""
     folder = area(area_name) / key
     if not (folder / _COMPLETE).exists():

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -10,7 +10,7 @@ import requests
 
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError
-from archwright.core.files import sha256_file, staged
+from archwright.core.files import link_or_copy, sha256_file, staged
 from archwright.store import cache, index, mirrors
 from archwright.store.pins import Pin
 
@@ -67,12 +67,22 @@ def fetch_all(pins: Iterable[Pin]) -> list[Path]:
         pool.shutdown(wait=False, cancel_futures=True)
 
 
+def export(pins: Sequence[Pin], folder: Path) -> list[Path]:
+    """Put the pinned files in `folder`, laid out as `ARCHWRIGHT_DOWNLOADS` expects."""
+    places = [folder / (pin.subdir or "python") / pin.file for pin in pins]
+    for file, place in zip(fetch_all(pins), places, strict=True):
+        if not (place.exists() and place.samefile(file)):
+            with staged(place) as partial:
+                link_or_copy(file, partial)
+    return places
+
+
 def _address(pin: Pin) -> str:
     if pin.subdir:
         return f"{mirrors.conda_channel()}/{pin.subdir}/{pin.file}"
     for file in index.project_files(pin.name, pin.index):
         if file.filename == pin.file:
-            return file.url
+            return mirrors.with_credentials(file.url, mirrors.python_index(pin.index))
     raise ArchwrightError(
         f"the index does not offer {pin.file}",
         fix="Use a complete mirror, or run `archwright lock` to pin what this one has.",

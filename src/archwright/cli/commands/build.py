@@ -4,18 +4,23 @@ from pathlib import Path
 
 import click
 
+from archwright.build.custom.changes import Changes
 from archwright.build.pipeline import build_wheel
 from archwright.build.request import request_for
 from archwright.cli.build_report import explained, show_built
 from archwright.cli.options import download_options, recipe_options, scheduler_options
 from archwright.cli.output import finish, json_option
+from archwright.cli.source_options import source_options
+from archwright.core import progress
 from archwright.core.scheduler import Scheduler
 from archwright.publish.attestations import write_attestations
 from archwright.recipe.loading import RecipeFile
+from archwright.recipe.lock import write_lock
 
 
 @click.command("build")
 @recipe_options
+@source_options
 @click.option("--models", multiple=True, help="Only the kernels of these: gpt-oss,qwen-vl.")
 @click.option(
     "--out",
@@ -28,11 +33,22 @@ from archwright.recipe.loading import RecipeFile
 @download_options
 @json_option
 def command(
-    recipe_file: RecipeFile, models: tuple[str, ...], out: Path, scheduler: Scheduler, as_json: bool
+    recipe_file: RecipeFile,
+    changes: Changes,
+    models: tuple[str, ...],
+    out: Path,
+    scheduler: Scheduler,
+    as_json: bool,
 ) -> None:
     """Build a locked, native, audited wheel. Run it again to resume."""
+    request = request_for(recipe_file, models, changes=changes)
+    lock = out.resolve() / f"{request.recipe.name}-{request.label}.lock.json"
+    if request.lock.custom:
+        write_lock(request.lock, lock)
+        progress.note(f"to repeat this build: --lock {lock}")
     with explained(as_json):
-        built = build_wheel(request_for(recipe_file, models), out, scheduler)
+        built = build_wheel(request, out, scheduler)
     attestations = write_attestations(built.wheel)
     result = {"ok": True, **built.model_dump(mode="json"), "attestations": attestations}
+    result["lock"] = lock if request.lock.custom else recipe_file.lock_path
     finish(result, as_json, lambda: show_built(built))

@@ -1,19 +1,26 @@
 """archwright plan"""
 
+from dataclasses import replace
+from functools import partial
+
 import click
 
 from archwright.build.configure import configure, workspace
+from archwright.build.custom.changes import Changes, locked
 from archwright.build.plan import check_plan
 from archwright.build.selection import select_models
+from archwright.build.starting import find_or_start
 from archwright.cli.options import download_options, recipe_options, scheduler_options
 from archwright.cli.output import finish, json_option
 from archwright.cli.plan_report import show_plan
+from archwright.cli.source_options import source_options
 from archwright.core.scheduler import Scheduler
 from archwright.recipe.loading import RecipeFile
 
 
 @click.command("plan")
-@recipe_options
+@partial(recipe_options, find=find_or_start)
+@source_options
 @click.option("--no-patches", is_flag=True, help="Plan the release as it was published.")
 @click.option("--models", multiple=True, help="Plan a build for these alone: gpt-oss,qwen-vl.")
 @click.option("--files", is_flag=True, help="List every file.")
@@ -22,6 +29,7 @@ from archwright.recipe.loading import RecipeFile
 @json_option
 def command(
     recipe_file: RecipeFile,
+    changes: Changes,
     no_patches: bool,
     models: tuple[str, ...],
     files: bool,
@@ -34,7 +42,8 @@ def command(
     recipe, folder = recipe_file.recipe, recipe_file.release_folder
     defines = select_models(folder, models).cmake_defines if models else {}
     patches = () if no_patches else recipe_file.patches()
-    with workspace(recipe, recipe_file.lock(), patches, folder, "plan") as space:
+    lock = locked(replace(recipe_file, patch_files=()) if no_patches else recipe_file, changes)
+    with workspace(recipe, lock, patches, folder, "plan") as space:
         plan = check_plan(configure(space, defines), scheduler)
     result = {
         **plan.to_json(),

@@ -1,0 +1,1 @@
+"""Builds from the user's own source, patches and external projects."""

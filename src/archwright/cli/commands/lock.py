@@ -1,0 +1,87 @@
+"""archwright lock"""
+
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import click
+
+from archwright.build.configure import configure, workspace
+from archwright.build.plan import check_plan
+from archwright.build.starting import Started, start_recipes
+from archwright.cli.output import finish, json_option, say, show_table
+from archwright.cli.plan_report import show_plan
+from archwright.core.errors import InputError
+from archwright.core.machine import parse_cpu
+from archwright.recipe import catalog
+from archwright.recipe.loading import RecipeFile
+from archwright.recipe.locking import lock_all
+
+
+@click.command("lock")
+@click.option("--arch", help="Only this architecture's recipe.  [default: all of the release]")
+@click.option("--engine", help="The vLLM release, or `canary`.  [default: the newest recipe]")
+@click.option("--cpu", help="Only for this CPU.  [default: each that the recipe names]")
+@click.option("--recipe", type=click.Path(path_type=Path), help="A recipe file of your own.")
+@click.option("--upgrade", is_flag=True, help="Resolve again even if the lock is current.")
+@click.option("--check", is_flag=True, help="Write nothing; fail if a lock is missing or stale.")
+@click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Where a new release's folder goes.  [default: among your own recipes]",
+)
+@json_option
+def command(
+    arch: str | None,
+    engine: str | None,
+    cpu: str | None,
+    recipe: Path | None,
+    upgrade: bool,
+    check: bool,
+    out: Path | None,
+    as_json: bool,
+) -> None:
+    """Pin every input by SHA-256. For a release without recipes, start them and plan."""
+    if engine and not (recipe or check or catalog.release_folder(engine)):
+        folder = (out or catalog.user_recipes()) / str(catalog.parse_release(engine))
+        _start(start_recipes(engine, folder), arch, cpu, as_json)
+        return
+    if out:
+        raise InputError("--out is only for a release that has no recipes yet")
+    if recipe or arch:
+        files = [catalog.find_recipe(arch, engine, None, recipe)]
+    else:
+        files = catalog.recipes_of(engine or catalog.releases()[0])
+    states = lock_all(_for_cpus(files, cpu), upgrade=upgrade, write=not check)
+    ok = not {"missing", "stale"} & {*states.values()}
+    result = {"ok": ok, "locks": [{"file": path, "state": s} for path, s in states.items()]}
+    finish(result, as_json, lambda: show_table(("lock", "state"), states.items()), ok=ok)
+
+
+def _for_cpus(files: list[RecipeFile], cpu: str | None) -> list[RecipeFile]:
+    return [
+        file.for_cpu(each)
+        for file in files
+        for each in ([parse_cpu(cpu)] if cpu else [file.recipe.cpu, *file.recipe.other_cpus])
+    ]
+
+
+def _start(started: Started, arch: str | None, cpu: str | None, as_json: bool) -> None:
+    files = catalog.recipes_in(started.folder)
+    lock_all(_for_cpus(files, cpu))
+    (file, *_) = _for_cpus([catalog.choose(files, arch) if arch else files[0]], cpu)
+    with workspace(file.recipe, file.lock(), file.patches(), started.folder, "plan") as space:
+        plan = check_plan(configure(space))
+
+    def show() -> None:
+        say(f"Recipes for {file.recipe.engine}, started from {started.based_on}: {started.folder}")
+        say(f"torch {started.torch}, CUDA {started.cuda}, CUTLASS {started.cutlass or 'unknown'}\n")
+        pins = ((name, ", ".join(tags)) for name, tags in started.externals.items())
+        show_table(("external", "pinned at"), pins)
+        say()
+        show_table(("patch", "result", ""), (asdict(trial).values() for trial in started.patches))
+        say()
+        show_plan(plan)
+
+    result: dict[str, Any] = {"ok": plan.ok, **asdict(started), "plan": plan.to_json()}
+    finish(result, as_json, show, ok=plan.ok)
