@@ -60,7 +60,7 @@ def validate(model: type[M], data: object, source: str | Path) -> M:
 def read_toml(path: Path) -> dict[str, Any]:
     try:
         return tomli.loads(read_text(path))
-    except (tomli.TOMLDecodeError, RecursionError) as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid TOML: {error}") from None
 
 

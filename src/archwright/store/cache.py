@@ -44,13 +44,15 @@ def areas() -> list[str]:
 @contextmanager
 def emptied(*names: str) -> Iterator[None]:
     """During the block, these areas start empty, and what is put in them is not kept."""
-    with tempfile.TemporaryDirectory(dir=area("work"), prefix="cold-") as folder:
-        with exclusive(Path(folder)):
-            _moved.update({name: Path(folder, name) for name in names})
-            try:
-                yield
-            finally:
-                _moved.clear()
+    with (
+        tempfile.TemporaryDirectory(dir=area("work"), prefix="cold-") as folder,
+        exclusive(Path(folder)),
+    ):
+        _moved.update({name: Path(folder, name) for name in names})
+        try:
+            yield
+        finally:
+            _moved.clear()
 
 
 def lock_for(entry: Path) -> FileLock:

@@ -112,7 +112,7 @@ def _download(pin: Pin, destination: Path, attempts: int = 3) -> None:
                 reason = mirrors.without_credentials(str(error))
                 raise ArchwrightError(
                     f"cannot download {pin.file}: {reason}",
-                    fix="Check the network, HTTPS_PROXY and SSL_CERT_FILE; finished files are kept.",
+                    fix="Check the network, HTTPS_PROXY and SSL_CERT_FILE. Finished files stay.",
                 ) from None
 
 

@@ -4,7 +4,6 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 import pypi_simple
-import requests
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -58,22 +57,25 @@ def project_files(name: str, index: str | None = None) -> list[pypi_simple.Distr
             return client.get_project_page(name, timeout=60).packages
     except pypi_simple.NoSuchProjectError:
         raise InputError(f"the index {shown} has no package {name!r}") from None
-    except (requests.RequestException, ValueError) as error:
+    except (OSError, ValueError, pypi_simple.UnsupportedRepoVersionError) as error:
         raise ArchwrightError(
             f"cannot read {name} on the index {shown}: {mirrors.without_credentials(str(error))}",
-            fix="Check the network, HTTPS_PROXY and SSL_CERT_FILE, or set PIP_INDEX_URL to a mirror.",
+            fix="Check the network, HTTPS_PROXY and SSL_CERT_FILE, or set PIP_INDEX_URL.",
         ) from None
 
 
 def find(requirement: Requirement, platform: Platform | None, index: str | None = None) -> Pin:
     """The newest wheel for `platform` that meets `requirement`; the sdist if `platform` is None."""
     releases: dict[Version, dict[str, pypi_simple.DistributionPackage]] = {}
+    exact = any(
+        each.operator in ("==", "===") and "*" not in each.version for each in requirement.specifier
+    )
     for file in project_files(requirement.name, index):
         try:
             version = Version(file.version or "")
         except InvalidVersion:
             continue
-        if not file.is_yanked or str(requirement.specifier).startswith("=="):
+        if not file.is_yanked or exact:
             releases.setdefault(version, {})[file.filename] = file
     for version in sorted(requirement.specifier.filter(releases), reverse=True):
         files = releases[version]

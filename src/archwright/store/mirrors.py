@@ -4,6 +4,7 @@ import configparser
 import os
 import re
 from pathlib import Path
+from urllib.parse import urlsplit
 
 import platformdirs
 import pypi_simple
@@ -23,6 +24,8 @@ def _first_variable(*names: str) -> str | None:
 def _pip_setting(name: str) -> str | None:
     if value := _first_variable("PIP_" + name.upper().replace("-", "_")):
         return value
+    if os.environ.get("PIP_CONFIG_FILE") == os.devnull:
+        return None
     files = [
         Path("/etc/pip.conf"),
         Path("/etc/xdg/pip/pip.conf"),
@@ -35,8 +38,13 @@ def _pip_setting(name: str) -> str | None:
         try:
             settings.read_string(read_text(file), str(file))
         except configparser.Error as error:
-            raise InputError(f"cannot read pip's settings: {error}") from None
-    values = (settings.get(section, name, fallback=None) for section in ("install", "global"))
+            reason = without_credentials(str(error))
+            raise InputError(f"cannot read pip's settings: {reason}") from None
+    values = (
+        settings.get(section, spelling, fallback=None)
+        for section in ("install", "global")
+        for spelling in (name, name.replace("-", "_"))
+    )
     return next(filter(None, values), None)
 
 
@@ -77,7 +85,8 @@ def conda_channel() -> str:
         settings = (yaml.safe_load(read_text(file)) if file.is_file() else None) or {}
         custom = (settings.get("custom_channels") or {}).get("conda-forge")
     except (yaml.YAMLError, AttributeError) as error:
-        raise InputError(f"cannot read conda's settings in {file}: {error}") from None
+        reason = without_credentials(str(error))
+        raise InputError(f"cannot read conda's settings in {file}: {reason}") from None
     if alias := _first_variable("CONDA_CHANNEL_ALIAS") or custom or settings.get("channel_alias"):
         return f"{alias.rstrip('/')}/conda-forge"
     from rattler import Channel
@@ -103,5 +112,16 @@ def http_session() -> requests.Session:
     return session
 
 
+def with_credentials(link: str, index: str) -> str:
+    """A link on an index's page, with the index's user and password if it is the same server."""
+    target, origin = urlsplit(link), urlsplit(index)
+    if (target.scheme, target.netloc) == (origin.scheme, origin.netloc.rpartition("@")[2]):
+        return target._replace(netloc=origin.netloc).geturl()
+    return link
+
+
 def without_credentials(text: str) -> str:
-    return re.sub(r"(?<=://)[^/@\s]+@", "", text)
+    """Without the passwords, conda tokens and signed queries of the addresses in it."""
+    text = re.sub(r"(?<=://)[^/\s]+@", "", text)
+    text = re.sub(r"(?<=/t/)[^/\s]+(?=/)", "...", text)
+    return re.sub(r"\?[\w-]+=\S*", "?...", text)
