@@ -65,7 +65,7 @@ def assemble(
             if module := _load(entry):
                 scheduler.skip(source.name)
                 return module
-            module = _run(source, cost, arch, assembler, scheduler)
+            module = _run(source, cost, arch, assembler, scheduler, entry)
             write_atomically(entry, hashlib.sha256(module).digest() + module)
             return module
 
@@ -100,9 +100,11 @@ def _load(entry: Path) -> bytes | None:
     return module if hashlib.sha256(module).digest() == stored[:_CHECKSUM_BYTES] else None
 
 
-def _run(source: Ptx, cost: Cost, arch: Arch, assembler: Assembler, scheduler: Scheduler) -> bytes:
+def _run(
+    source: Ptx, cost: Cost, arch: Arch, assembler: Assembler, scheduler: Scheduler, entry: Path
+) -> bytes:
     # The programs see only fixed, relative names, so no path can reach what they write.
-    with tempfile.TemporaryDirectory(".partial", ".", cache.area(AREA)) as name:
+    with tempfile.TemporaryDirectory(".partial", f".{entry.name}.", entry.parent) as name:
         folder = Path(name)
         (folder / "module.ptx").write_bytes(source.read())
         ptxas = [f"-arch={arch.sm}", "-m64", *source.options, "module.ptx", "-o", "module.cubin"]

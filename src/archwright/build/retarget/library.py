@@ -9,7 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Literal
 
-from archwright.binary import fatbin, fatbin_writer
+from archwright.binary import fatbin, fatbin_writer, ptx
 from archwright.binary.fatbin import Image, Module
 from archwright.binary.placement import best_image
 from archwright.binary.reading import FormatError, Stream, read_at
@@ -51,8 +51,10 @@ class Retargeted:
         return "native" in self.fates or "assembled" in self.fates
 
 
-def plan_library(source: Path, arch: Arch, keep: Keep | None = None) -> list[Step]:
-    with _naming(source.name), source.open("rb") as stream:
+def plan_library(
+    source: Path, arch: Arch, keep: Keep | None = None, name: str | None = None
+) -> list[Step]:
+    with _naming(name or source.name), source.open("rb") as stream:
         return [_step(stream, module, arch, keep) for module in fatbin.read_modules(stream)]
 
 
@@ -64,23 +66,25 @@ def retarget_library(
     scheduler: Scheduler,
     keep: Keep | None = None,
     *,
+    reaches: Callable[[str], bool] | None = None,
     name: str | None = None,
 ) -> Retargeted:
     """Write `source` to `destination`, with no PTX and no code for other GPUs.
 
     A module that is pruned or foreign stays as an empty container: the library registers it as
     before, and the CUDA runtime answers a launch of its kernels with an error. `assembler` may be
-    None if there is no PTX to assemble. `name` tells libraries apart that share a file name.
+    None if there is no PTX to assemble. A kernel in PTX whose name `reaches` declines becomes a
+    trap. `name` tells libraries apart that share a file name.
     """
     name = name or source.name
     if destination.exists() and destination.samefile(source):
         raise InputError(f"{name} cannot be retargeted onto itself")
-    steps = plan_library(source, arch, keep)
+    steps = plan_library(source, arch, keep, name)
     with _naming(name), source.open("rb") as stream:
         sources = [
             Ptx(
                 f"{name}, module {number}",
-                partial(_text, source, step.images[0]),
+                partial(_text, source, step.images[0], reaches),
                 _options(stream, step.images[0]),
             )
             for number, step in enumerate(steps, 1)
@@ -128,9 +132,12 @@ def _step(stream: Stream, module: Module, arch: Arch, keep: Keep | None) -> Step
     return Step(module, "native", equals + linkable)
 
 
-def _text(source: Path, image: Image) -> bytes:
+def _text(source: Path, image: Image, reaches: Callable[[str], bool] | None) -> bytes:
     with source.open("rb") as stream:
-        return fatbin.read_payload(stream, image)
+        text = fatbin.read_payload(stream, image)
+        if reaches and not all(map(reaches, fatbin.kernel_names(stream, image))):
+            return ptx.with_traps(text, reaches)
+    return text
 
 
 def _options(stream: Stream, image: Image) -> tuple[str, ...]:
