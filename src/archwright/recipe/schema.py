@@ -1,5 +1,6 @@
 """The JSON Schema of one recipe file, which may leave keys to the file that it extends."""
 
+import json
 from typing import Any
 
 from archwright.recipe.model import Recipe
@@ -15,3 +16,24 @@ def recipe_schema() -> dict[str, Any]:
     }
     schema["properties"] = {"extends": extends, **schema["properties"]}
     return {"$schema": "https://json-schema.org/draft/2020-12/schema", **schema}
+
+
+def recipe_reference() -> str:
+    """Every key as a Markdown table, for docs/recipes.md."""
+    schema = recipe_schema()
+    rows = ["| Key | Default | Meaning |", "|---|---|---|"]
+
+    def add(table: dict[str, Any], prefix: str) -> None:
+        for key, field in table["properties"].items():
+            inner = field.get("$ref") or next(iter(field.get("patternProperties", {}).values()), {})
+            reference = inner if isinstance(inner, str) else inner.get("$ref")
+            if reference:
+                name = key if isinstance(inner, str) else f"{key}.NAME"
+                add(schema["$defs"][reference.rsplit("/", 1)[-1]], f"{prefix}{name}.")
+                continue
+            default = field.get("default")
+            shown = "" if default in (None, []) else f"`{json.dumps(default)}`"
+            rows.append(f"| `{prefix}{key}` | {shown} | {' '.join(field['description'].split())} |")
+
+    add(schema, "")
+    return "\n".join(rows)

@@ -9,7 +9,7 @@ from archwright.cli.output import finish, json_option, say, show_table
 from archwright.gpu.catalog import gpus_for
 from archwright.recipe.catalog import all_recipes
 from archwright.recipe.loading import RecipeFile
-from archwright.recipe.schema import recipe_schema
+from archwright.recipe.schema import recipe_reference, recipe_schema
 
 _COLUMNS = ("engine", "arch", "cpu", "torch", "cuda", "status", "gpus")
 
@@ -28,11 +28,15 @@ def _row(file: RecipeFile) -> dict[str, Any]:
 
 @click.command("recipes")
 @click.option("--schema", is_flag=True, help="Print the JSON Schema of a recipe file instead.")
+@click.option("--reference", is_flag=True, help="Print every key of a recipe, as Markdown.")
 @json_option
-def command(schema: bool, as_json: bool) -> None:
+def command(schema: bool, reference: bool, as_json: bool) -> None:
     """List the recipes."""
     if schema:
         say(json.dumps(recipe_schema(), indent=2))
+        return
+    if reference:
+        say(recipe_reference())
         return
     rows = [_row(file) for file in all_recipes()]
     cells = ([*(row[name] for name in _COLUMNS[:-1]), ", ".join(row["gpus"])] for row in rows)
