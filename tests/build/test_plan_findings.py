@@ -20,12 +20,13 @@ struct enable_sm120 : Kernel {{
 #endif
   }}
 }};
+template <typename Kernel> struct Config {{ using Type = enable_sm120<Kernel>; }};
 __global__ void gemm_kernel(float* x) {{ {kernel}()(x); }}
 void gemm(int64_t rows) {{ gemm_kernel<<<rows, 1>>>(nullptr); }}
 """
 
 
-def wrapped(condition, otherwise="", kernel="enable_sm120<Gemm>"):
+def wrapped(condition, otherwise="", kernel="Config<Gemm>::Type"):
     return {"gemm.cu": WRAPPED.format(condition=condition, otherwise=otherwise, kernel=kernel)}
 
 

@@ -45,13 +45,13 @@ def read_guards(project: Project, sources: Sources, unit: Unit) -> list[Guard]:
         for function in outline.functions
         if _is_dead(function)
         and (condition := _condition(project, sources, function))
-        and _is_used(function, text)
+        and _is_used(function, outline, text)
     }
     if not dead:
         return []
     first = Arch(arch.major, 0, arch.suffix)
     sibling = read_outline(sources.preprocessed(unit, first)) if arch.minor else outline
-    alone = not any(_is_used(entry, text) for entry in entries if entry not in dead)
+    alone = not any(_is_used(entry, outline, text) for entry in entries if entry not in dead)
     return [
         Guard(
             name=function.owner or function.name,
@@ -102,9 +102,25 @@ def _is_dead(function: Function) -> bool:
     return (bool(traps) or _is_entry(function)) and not _IDLE.sub("", rest)
 
 
-def _is_used(function: Function, text: str) -> bool:
-    name = function.owner or function.name
-    return function.kernel or len(re.findall(rf"\b{re.escape(name)}\b", text)) > 1
+def _is_used(function: Function, outline: Outline, text: str) -> bool:
+    if function.kernel:
+        return True
+    if function.owner is None:
+        return len(_mentions(function.name, text)) > 1
+    # A wrapper is often named by a configuration class that this unit never uses.
+    names = [function.owner]
+    for name in names:
+        for offset in _mentions(name, text):
+            holders = [holder for holder, span in outline.classes if offset in span]
+            if not holders:
+                return True
+            if holders[-1] not in names:
+                names.append(holders[-1])
+    return False
+
+
+def _mentions(name: str, text: str) -> list[int]:
+    return [match.start() for match in re.finditer(rf"\b{re.escape(name)}\b", text)]
 
 
 def _is_live_in(outline: Outline, function: Function) -> bool:

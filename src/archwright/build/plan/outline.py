@@ -38,6 +38,8 @@ class Outline:
     declared: set[str] = field(default_factory=set)
     """Free functions that have a prototype."""
     functions: list[Function] = field(default_factory=list)
+    classes: list[tuple[str, range]] = field(default_factory=list)
+    """Each class, inner ones first, with the offsets of its text."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,7 @@ class _Head:
 def read_outline(text: str) -> Outline:
     outline = Outline()
     scopes: list[tuple[bool, str]] = []  # Whether it is a class, and its name.
+    scope_starts: list[int] = []
     file, line, counted = "", 1, 0
     start, depth = 0, 0
     head, opened = _Head([], None), ("", 0)
@@ -74,7 +77,9 @@ def read_outline(text: str) -> Outline:
                 found = Function(head.function, *opened, line, body, owner, local, kernel)
                 outline.functions.append(found)
         elif mark == "}":
-            del scopes[-1:]
+            if owner:
+                outline.classes.append((owner, range(scope_starts[-1], token.end())))
+            del scopes[-1:], scope_starts[-1:]
         else:
             head = _read_head(text[start : token.start()])
             if mark == ";":
@@ -82,6 +87,7 @@ def read_outline(text: str) -> Outline:
                     outline.declared.add(head.function)
             elif scope := _scope(head):
                 scopes.append(scope)
+                scope_starts.append(start)
             else:
                 depth, opened = 1, (file, line)
         start = token.end()
