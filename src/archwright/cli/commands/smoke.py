@@ -1,0 +1,131 @@
+"""archwright smoke"""
+
+import json
+import os
+import shutil
+from pathlib import Path
+from typing import Any
+
+import click
+
+from archwright.cli.options import download_options, parse_size
+from archwright.cli.output import duration, finish, json_option, say, show_table
+from archwright.core import progress
+from archwright.core.errors import InputError
+from archwright.core.files import write_atomically
+from archwright.core.machine import host_cpu
+from archwright.environment.choice import choose_wheel
+from archwright.recipe.catalog import find_recipe
+from archwright.smoke.checks import LEVELS
+from archwright.smoke.device import choose_gpu
+from archwright.smoke.report import Report, gather, read_report, record
+from archwright.smoke.run import Options, smoke
+from archwright.smoke.subject import installed
+
+_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
+_OUTPUT = click.Path(dir_okay=False, path_type=Path)
+_FOR_IMPORT = {"imports", "report_file", "junit", "as_json"}
+
+
+def _levels(texts: tuple[str, ...]) -> list[str]:
+    by_word = {word: name for n, name in enumerate(LEVELS, 1) for word in (name, str(n))}
+    words = [word.strip().lower() for text in texts for word in text.split(",")]
+    if unknown := [word for word in words if word not in by_word]:
+        raise InputError(
+            f"unknown level {unknown[0]!r}", fix=f"Use 1 to 4, or {', '.join(LEVELS)}."
+        )
+    return [by_word[word] for word in words] or list(LEVELS)
+
+
+def _interpreter(text: str) -> Path:
+    """Links are not followed: a virtual environment is known by where its `python` lies."""
+    path = Path(text.strip()).expanduser()
+    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
+    if not found:
+        raise InputError(f"{text!r} is neither a Python nor an environment's folder")
+    return Path(os.path.normpath(Path(found).absolute()))
+
+
+def _run(given: dict[str, Any]) -> Report:
+    options = Options(
+        levels=_levels(given["level"]),
+        only=given["only"],
+        model=given["model"],
+        limit=given["timeout"],
+        jobs=given["jobs"],
+        memory=parse_size(given["memory"]) if given["memory"] else None,
+    )
+    recipe_file = find_recipe(given["arch"], given["engine"], host_cpu(), given["recipe"])
+    gpu = choose_gpu(recipe_file.recipe.target)
+    if given["python"]:
+        return smoke(recipe_file, gpu, _interpreter(given["python"]), given["wheel"], options)
+    python = installed(given["wheel"] or choose_wheel(recipe_file, given["index"]), gpu)
+    return smoke(recipe_file, gpu, python, None, options)
+
+
+def _show(report: Report) -> None:
+    say(f"{report.gpu} ({report.capability}), driver {report.driver}")
+    say(", ".join(f"{name} {version}" for name, version in report.versions.items()))
+    if report.wheel:
+        say(f"{report.wheel}, SHA-256 {report.wheel_sha256}")
+    shown = [check for check in report.checks if check.status != "unselected"]
+    rows = [(c.name, c.status, f"{c.seconds:.0f} s" if c.ran else "", c.summary) for c in shown]
+    show_table(("check", "result", "time", ""), rows)
+    for check in (check for check in shown if check.status == "failed"):
+        say(f"\n{check.name} failed; log: {check.log}")
+        if check.diagnosis:
+            say(f"  cause: {check.diagnosis.cause}")
+            if check.diagnosis.fix:
+                say(f"  fix: {check.diagnosis.fix}")
+    verdict = "passed" if report.complete else "passed in part" if report.ok else "FAILED"
+    say(f"\n{verdict}: {report.tally}, in {duration(report.seconds)}")
+
+
+@click.command()
+@click.option("--arch", help="12.1a, sm_121a, gb10, ...  [default: this machine's GPU]")
+@click.option("--engine", help="The vLLM release.  [default: the newest recipe]")
+@click.option("--recipe", type=click.Path(path_type=Path), help="A recipe file of your own.")
+@click.option("--wheel", type=_FILE, help="The wheel to test.  [default: the best in wheels/]")
+@click.option("--index", help="Take the wheel from this index.")
+@click.option("--python", help="Test this existing environment, or its interpreter, instead.")
+@click.option(
+    "--level", multiple=True, help="load, kernels, models, serve, or 1 to 4; with commas."
+)
+@click.option("--only", multiple=True, help="A check or group, such as models/gpt-oss; repeatable.")
+@click.option("--model", help="Also serve real weights: a name on the model hub, or a folder.")
+@click.option("--timeout", type=click.IntRange(1, 86400), help="Seconds for each check.")
+@click.option("-j", "--jobs", type=click.IntRange(min=1), help="[default: the usable cores]")
+@click.option(
+    "--memory", help="Memory for all checks, such as 24G.  [default: most of what is free]"
+)
+@click.option(
+    "--import",
+    "imports",
+    type=_FILE,
+    multiple=True,
+    help="Run nothing: gather and record JSON reports from elsewhere; repeatable.",
+)
+@click.option("--report", "report_file", type=_OUTPUT, help="Write the JSON report here.")
+@click.option("--junit", type=_OUTPUT, help="Write JUnit XML here.")
+@download_options
+@json_option
+def command(**given: Any) -> None:
+    """Prove that a wheel works on this machine's GPU: load, kernels, models, serve."""
+    if given["imports"]:
+        if others := [name for name, value in given.items() if value and name not in _FOR_IMPORT]:
+            raise InputError(f"--import runs nothing, so --{others[0]} cannot go with it")
+        report = gather([read_report(path) for path in given["imports"]])
+    else:
+        report = _run(given)
+    try:
+        if record(report):
+            progress.note(f"recorded as evidence for the wheel {report.wheel_sha256}")
+        if given["report_file"]:
+            write_atomically(given["report_file"], json.dumps(report.to_json(), indent=2) + "\n")
+        if given["junit"]:
+            write_atomically(given["junit"], report.to_junit())
+    except OSError:
+        if not given["as_json"]:
+            _show(report)
+        raise
+    finish(report.to_json(), given["as_json"], lambda: _show(report), ok=report.ok)

@@ -1,0 +1,53 @@
+"""The GPU that a smoke test runs on, and the variables that its checks get."""
+
+import os
+
+from archwright.core.errors import ArchwrightError
+from archwright.core.process import listed_environment
+from archwright.gpu.arch import Arch
+from archwright.gpu.catalog import dotted
+from archwright.gpu.detect import InstalledGpu, detect_gpus
+
+_PASSED_ON = (
+    *("CUDA_", "DG_", "FLASHINFER_", "HF_", "NCCL_", "NVIDIA_", "TIKTOKEN_", "TORCH", "TRITON_"),
+    *("VLLM_", "XDG_CACHE_HOME", "LD_LIBRARY_PATH", "CPATH", "CC", "CXX", "MAX_JOBS"),
+)
+"""How the names of the user's variables that configure an engine begin."""
+
+
+def _visible() -> list[str] | None:
+    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
+    return None if chosen is None else [word.strip() for word in chosen.split(",") if word.strip()]
+
+
+def _named_by_uuid() -> bool:
+    return any(word.startswith(("GPU-", "MIG-")) for word in _visible() or ())
+
+
+def choose_gpu(arch: Arch) -> InstalledGpu:
+    """The first visible GPU that runs code for `arch`."""
+    gpus = detect_gpus()
+    if not gpus:
+        raise ArchwrightError(
+            "this machine has no NVIDIA GPU with a working driver, so nothing was tested",
+            fix="Without a GPU, use `archwright audit` and `archwright load`.",
+        )
+    if (visible := _visible()) is not None and not _named_by_uuid():
+        gpus = [gpu for word in visible for gpu in gpus if str(gpu.index) == word]
+        if not gpus:
+            raise ArchwrightError("CUDA_VISIBLE_DEVICES hides every GPU, so nothing was tested")
+    for gpu in gpus:
+        if arch.runs_on(gpu.capability):
+            return gpu
+    found = ", ".join(dict.fromkeys(f"{gpu.name} ({dotted(gpu.capability)})" for gpu in gpus))
+    raise ArchwrightError(
+        f"code for {arch} does not run on this machine's {found}, so nothing was tested",
+        fix="Leave out --arch to test the recipe for this GPU.",
+    )
+
+
+def engine_environment(gpu: InstalledGpu) -> dict[str, str]:
+    own = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
+    if not _named_by_uuid():
+        own.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=str(gpu.index))
+    return listed_environment(**own)

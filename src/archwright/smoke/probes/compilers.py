@@ -1,0 +1,56 @@
+"""One kernel from each compiler that the engine calls at first use."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+import triton
+import triton.language as tl
+
+from . import numerics
+from .numerics import Pair, normal
+from .pointwise import rms_norm
+from .verdict import require
+
+
+def _product(left: Any, right: Any, out: Any, SIZE: tl.constexpr) -> None:
+    places = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
+    tl.store(out + places, tl.dot(tl.load(left + places), tl.load(right + places)))
+
+
+def triton_kernel(device: str) -> Iterator[Pair]:
+    left, right = normal(64, 64), normal(64, 64)
+    out = torch.zeros(64, 64, device=device)
+    triton.jit(_product)[(1,)](left.to(device), right.to(device), out, SIZE=64)
+    yield Pair("a Triton matrix product", out, left.float() @ right.float())
+
+
+def torch_compile(device: str) -> Iterator[Pair]:
+    x, weight = normal(300, 2880), normal(2880)
+    out = torch.compile(rms_norm, fullgraph=True)(x.to(device), weight.to(device))
+    yield Pair("a norm from torch.compile", out, rms_norm(x, weight))
+
+
+def flashinfer_kernel(device: str) -> Iterator[Pair]:
+    """From the sampler's library, which every model needs next."""
+    import flashinfer
+
+    chances = torch.randn(6, 5000).softmax(-1)
+    out = flashinfer.sampling.top_k_renorm_probs(chances.to(device), 40)
+    kept = chances * (chances >= chances.topk(40).values[:, -1:])
+    yield Pair("FlashInfer's top-k", out, kept / kept.sum(-1, keepdim=True), tolerance=1e-4)
+
+
+def deep_gemm_kernel(device: str) -> Iterator[Pair]:
+    from vllm.utils import deep_gemm
+
+    require(deep_gemm.is_deep_gemm_supported(), "vLLM has turned DeepGEMM off; the log says why")
+    x, scales = numerics.to_block_fp8(numerics.uneven(128, 1024, 1), rows=1)
+    weight, weight_scales = numerics.to_block_fp8(numerics.uneven(512, 1024, numerics.BLOCK))
+    out = torch.zeros(128, 512, dtype=torch.bfloat16, device=device)
+    deep_gemm.fp8_gemm_nt(
+        (x.to(device), scales.to(device)), (weight.to(device), weight_scales.to(device)), out
+    )
+    plain = numerics.from_block_fp8(x, scales, rows=1)
+    expected = plain @ numerics.from_block_fp8(weight, weight_scales).T
+    yield Pair("DeepGEMM's block FP8 product", out, expected)

@@ -1,0 +1,157 @@
+"""The result of a smoke test: its file formats, and how several runs of one wheel add up."""
+
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+from xml.etree import ElementTree
+
+from archwright.core.errors import InputError
+from archwright.core.files import read_text
+from archwright.core.models import Model, parse_json, validate
+from archwright.store import evidence
+from archwright.store.pins import Sha256
+
+Status = Literal["passed", "failed", "skipped", "unselected", "inapplicable"]
+"""`skipped` was asked for but could not start. `inapplicable` is for other GPUs."""
+
+_NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
+
+
+class Explanation(Model):
+    cause: str
+    fix: str | None = None
+
+
+class Outcome(Model):
+    name: str
+    """The level, a slash, and the check: `kernels/norm`."""
+    status: Status
+    summary: str = ""
+    seconds: float = 0
+    diagnosis: Explanation | None = None
+    log: str | None = None
+    """For a failure, on the machine that ran it."""
+
+    @property
+    def ran(self) -> bool:
+        return self.status in ("passed", "failed")
+
+
+class Report(Model):
+    format: int = 1
+    recipe: str
+    gpu: str
+    capability: str
+    driver: str
+    wheel: str | None = None
+    wheel_sha256: Sha256 | None = None
+    versions: dict[str, str]
+    seconds: float
+    runs: int = 1
+    checks: tuple[Outcome, ...]
+
+    def count(self, *statuses: Status) -> int:
+        return sum(check.status in statuses for check in self.checks)
+
+    @property
+    def ok(self) -> bool:
+        """Something ran, and everything that was asked for passed."""
+        return bool(self.count("passed")) and not self.count("failed", "skipped")
+
+    @property
+    def complete(self) -> bool:
+        """Every check for this GPU passed."""
+        return self.ok and not self.count("unselected")
+
+    @property
+    def tally(self) -> str:
+        statuses: list[Status] = ["passed", "failed", "skipped", "unselected", "inapplicable"]
+        return ", ".join(f"{n} {status}" for status in statuses if (n := self.count(status)))
+
+    def to_json(self) -> dict[str, Any]:
+        fields = self.model_dump(mode="json", exclude_none=True)
+        return {"ok": self.ok, "complete": self.complete, **fields}
+
+    def to_junit(self) -> bytes:
+        skipped = len(self.checks) - self.count("passed", "failed")
+        root = ElementTree.Element("testsuites")
+        suite = _element(
+            root,
+            "testsuite",
+            name=f"archwright smoke {self.recipe}",
+            tests=len(self.checks),
+            failures=self.count("failed"),
+            errors=0,
+            skipped=skipped,
+            time=self.seconds,
+        )
+        properties = _element(suite, "properties")
+        facts = self.model_dump(
+            include={"gpu", "driver", "wheel", "wheel_sha256"}, exclude_none=True
+        )
+        for name, value in {**facts, **self.versions}.items():
+            _element(properties, "property", name=name, value=value)
+        for check in self.checks:
+            level, _, name = check.name.partition("/")
+            case = _element(suite, "testcase", classname=level, name=name, time=check.seconds)
+            if check.status == "passed":
+                _element(case, "system-out").text = _clean(check.summary)
+            elif check.status == "failed":
+                failure = _element(case, "failure", message=check.summary)
+                if found := check.diagnosis:
+                    failure.text = _clean("\nfix: ".join(filter(None, (found.cause, found.fix))))
+            else:
+                _element(case, "skipped", message=f"{check.status}: {check.summary}")
+        ElementTree.indent(root)
+        return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+
+
+def _clean(text: str) -> str:
+    return _NOT_XML.sub("\ufffd", text)
+
+
+def _element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
+    cleaned = {name: _clean(str(value)) for name, value in attributes.items()}
+    return ElementTree.SubElement(parent, tag, cleaned)
+
+
+def read_report(path: Path) -> Report:
+    """`ok` and `complete` are worked out again from the checks."""
+    data = parse_json(read_text(path), path)
+    if isinstance(data, dict):
+        data = {key: value for key, value in data.items() if key not in ("ok", "complete")}
+    return validate(Report, data, path)
+
+
+def gather(reports: Sequence[Report]) -> Report:
+    """One report from runs of one wheel on one kind of GPU; the last run of each check stands."""
+    first = reports[0]
+    if not all(report.wheel_sha256 for report in reports):
+        raise InputError(
+            "a report does not say which wheel it tested",
+            fix="With --python, also give --wheel, the file that was installed there.",
+        )
+    for field in ("wheel_sha256", "recipe", "gpu", "driver", "versions"):
+        values = [getattr(report, field) for report in reports]
+        if others := [value for value in values if value != values[0]]:
+            raise InputError(f"the reports differ in {field}: {values[0]} and {others[0]}")
+    checks: dict[str, Outcome] = {}
+    for check in (check for report in reports for check in report.checks):
+        if check.ran or check.name not in checks:
+            checks[check.name] = check
+    totals = {
+        "seconds": round(sum(report.seconds for report in reports), 1),
+        "runs": sum(report.runs for report in reports),
+    }
+    return first.model_copy(update={"checks": tuple(checks.values()), **totals})
+
+
+def record(report: Report) -> bool:
+    """Keep a failure or a complete pass as evidence for the wheel; a partial pass is neither."""
+    if not report.wheel_sha256 or not (report.complete or report.count("failed")):
+        return False
+    on = f"{report.gpu}, driver {report.driver}"
+    proof = evidence.Proof(stage="run", ok=report.complete, on=on, detail=f"smoke: {report.tally}")
+    evidence.record(report.wheel_sha256, proof)
+    return True

@@ -1,0 +1,139 @@
+"""A smoke test from start to report."""
+
+import tempfile
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from fnmatch import fnmatchcase
+from pathlib import Path
+
+from archwright.core import machine, progress
+from archwright.core.errors import InputError
+from archwright.core.files import remove
+from archwright.environment.loading import probe_python
+from archwright.environment.serving import plan_serving, settings_for
+from archwright.gpu.catalog import dotted
+from archwright.gpu.detect import InstalledGpu
+from archwright.recipe.loading import RecipeFile
+from archwright.recipe.model import Recipe
+from archwright.smoke.checks import LEVELS, REAL_WEIGHTS, Planner, RealModel
+from archwright.smoke.device import engine_environment
+from archwright.smoke.launcher import Launcher, outcome_of
+from archwright.smoke.report import Outcome, Report
+from archwright.smoke.settings import Settings, read_settings
+from archwright.smoke.subject import examine, identify
+from archwright.store import cache
+
+EXTENSIONS = "load/extensions"
+_LOAD_SECONDS = 600
+
+
+@dataclass(frozen=True)
+class Options:
+    levels: Sequence[str] = LEVELS
+    only: Sequence[str] = ()
+    """Shell patterns for the names of checks."""
+    model: str | None = None
+    """Real weights: a name on the model hub, or a folder."""
+    limit: float | None = None
+    """Seconds for each check, in place of its own limit."""
+    jobs: int | None = None
+    memory: int | None = None
+
+
+def _select(names: list[str], options: Options) -> set[str]:
+    names = [name for name in names if name.partition("/")[0] in options.levels]
+    chosen = set() if options.only else set(names)
+    for text in options.only:
+        pattern = text.strip().lower().rstrip("/")
+        found = {name for name in names if fnmatchcase(f"{name}/", f"{pattern}/*")}
+        if not found:
+            raise InputError(f"no check matches {text!r}", fix=f"Choose from: {', '.join(names)}.")
+        chosen |= found
+    return chosen
+
+
+def _config(recipe: Recipe, profile: str) -> Path:
+    if path := settings_for(recipe, profile):
+        return path
+    raise InputError(f"{recipe.name} has no file of serving settings for {profile}")
+
+
+def _real_model(recipe: Recipe, settings: Settings, text: str) -> RealModel:
+    name = text.strip()
+    if name.startswith(("/", ".", "~")) or (name and Path(name).is_dir()):
+        folder = Path(name).expanduser().resolve()
+        if not (folder / "config.json").is_file():
+            raise InputError(f"{folder} is not a model's folder: it has no config.json")
+        name = str(folder)
+    serving = plan_serving(recipe, name)
+    return RealModel(name, serving.arguments[2:], serving.profile in settings.with_images)
+
+
+def _load(launcher: Launcher, recipe: Recipe, limit: float) -> Outcome:
+    started = time.monotonic()
+    with progress.step("Loading the extensions"):
+        loaded = probe_python(launcher.python, recipe, limit, env=launcher.environment)
+    faults = "; ".join(finding.message for finding in loaded.findings)
+    log = launcher.folder / EXTENSIONS / "log.txt"
+    log.parent.mkdir(parents=True)
+    log.write_text(f"{loaded.output}{faults}\n", encoding="utf-8")
+    counts = len(recipe.project.extensions), sum(loaded.operators.values())
+    summary = faults or "{} extensions load; {} operators are registered".format(*counts)
+    return outcome_of(EXTENSIONS, loaded.ok, summary, time.monotonic() - started, log)
+
+
+def _memory(gpu: InstalledGpu) -> int:
+    """Each check's cost stands for the host and for the GPU, which on GB10 are one memory."""
+    host = machine.usable_memory()
+    return int(min(0.8 * host, 2 * gpu.memory_bytes) if gpu.memory_bytes else 0.7 * host)
+
+
+def smoke(
+    recipe_file: RecipeFile, gpu: InstalledGpu, python: Path, wheel: Path | None, options: Options
+) -> Report:
+    """Test the environment of `python`. If `wheel` is given, it must be what is installed there."""
+    started = time.monotonic()
+    recipe, settings = recipe_file.recipe, read_settings(recipe_file)
+    configs = {name: _config(recipe, model.settings) for name, model in settings.models.items()}
+    real = None if options.model is None else _real_model(recipe, settings, options.model)
+    prefix = time.strftime("smoke-%Y%m%d-%H%M%S-")
+    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=cache.area("logs")))
+    launcher = Launcher(python, folder, engine_environment(gpu))
+    launcher.prepare()
+    subject = examine(launcher, recipe.package, settings.packages)
+    wheel_name, wheel_hash = identify(subject, python, wheel)
+    checks = Planner(settings, configs, gpu, folder, options.limit).checks(subject, real)
+    names = [EXTENSIONS, *(check.name for check in checks)]
+    chosen = _select(names, options)
+    if real and REAL_WEIGHTS not in chosen:
+        raise InputError(f"--model is for the check {REAL_WEIGHTS}, which is not selected")
+    outcomes = {name: Outcome(name=name, status="unselected") for name in names}
+    for check in checks:
+        if why := check.inapplicable:
+            outcomes[check.name] = Outcome(name=check.name, status="inapplicable", summary=why)
+    wanted = [check for check in checks if check.name in chosen and not check.inapplicable]
+    progress.note(f"logs: {folder}")
+    if EXTENSIONS in chosen:
+        outcomes[EXTENSIONS] = _load(launcher, recipe, options.limit or _LOAD_SECONDS)
+    if outcomes[EXTENSIONS].status == "failed":
+        for name in (check.name for check in wanted):
+            outcomes[name] = Outcome(name=name, status="skipped", summary="the engine did not load")
+    elif wanted:
+        jobs, memory = options.jobs or machine.usable_cores(), options.memory or _memory(gpu)
+        try:
+            with progress.step(f"Running {len(wanted)} checks on {gpu.name}"):
+                outcomes.update(launcher.run_all(wanted, jobs, memory))
+        finally:
+            remove(folder / "caches")
+    return Report(
+        recipe=recipe.name,
+        gpu=gpu.name,
+        capability=dotted(gpu.capability),
+        driver=gpu.driver,
+        wheel=wheel_name,
+        wheel_sha256=wheel_hash,
+        versions=subject.versions,
+        seconds=round(time.monotonic() - started, 1),
+        checks=tuple(outcomes.values()),
+    )

@@ -1,0 +1,82 @@
+"""A release's `smoke.toml`: its checks, and how to tell which backends ran."""
+
+import re
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from archwright.core.errors import InputError
+from archwright.core.models import Model, read_toml, validate
+from archwright.recipe.loading import RecipeFile
+from archwright.recipe.model import Name
+
+
+def _pattern(text: str) -> str:
+    try:
+        re.compile(text)
+    except re.error as error:
+        raise ValueError(f"not a regular expression: {error}") from None
+    return text
+
+
+Pattern = Annotated[str, AfterValidator(_pattern)]
+
+
+class Kernel(Model):
+    case: str
+    """`module:function` among the probes."""
+    extensions: tuple[str, ...] = ()
+    """To import first, for the operators that they register."""
+    majors: tuple[int, ...] = ()
+    """The major compute capabilities that have this kernel; empty for all."""
+    rehearse: bool = False
+    """Also bind its calls to the operators' schemas in the load level, whatever the GPU."""
+    compiles: bool = False
+    """It runs nvcc, so it needs the time and memory of a model."""
+
+
+class SmallModel(Model):
+    architecture: str
+    weights: Literal["bf16", "mxfp4", "block-fp8"] = "bf16"
+    settings: Name
+    """Which of the recipe's serving settings it starts from."""
+    tolerance: float = Field(gt=0)
+    """For the mean distance from transformers' log-probabilities."""
+    damage: dict[Name, str] = Field(default_factory=dict)
+    """Checks that the comparison can fail: a name, and the tensor to damage."""
+    serve: bool = False
+
+
+class Backend(Model):
+    name: str
+    kernel: Pattern
+    """Fits the name of a kernel that only this backend launches."""
+    when: dict[str, str | int] = Field(default_factory=dict)
+    """The serving settings that select it, with dots for nested keys; empty for always."""
+    models: tuple[Name, ...] = ()
+    """The small models that have a use for it; empty for all."""
+
+
+class Settings(Model):
+    format: int = 1
+    packages: tuple[Name, ...]
+    """Whose versions the report records."""
+    environment: dict[str, str]
+    isolation: dict[str, str]
+    """Further variables, except for a real model. `{caches}` is a folder that starts empty."""
+    with_images: tuple[Name, ...]
+    """The serving settings of models that take images."""
+    arguments: tuple[str, ...]
+    """What a small checkpoint changes in the serving settings."""
+    kernels: dict[Name, Kernel]
+    models: dict[Name, SmallModel]
+    backends: tuple[Backend, ...]
+    compiled: dict[str, Pattern]
+    """What must also run when the engine is not eager."""
+
+
+def read_settings(recipe_file: RecipeFile) -> Settings:
+    path = recipe_file.release_folder / "smoke.toml"
+    if not path.is_file():
+        raise InputError(f"{recipe_file.recipe.name} has no smoke tests: {path} is missing")
+    return validate(Settings, read_toml(path), path)

@@ -1,0 +1,102 @@
+"""What is being tested: the environment's packages and modules, and which wheel they came from."""
+
+import base64
+import csv
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from archwright.binary.elf import is_elf
+from archwright.binary.fatbin import read_modules
+from archwright.binary.placement import place
+from archwright.binary.wheel import Wheel
+from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.files import sha256_file
+from archwright.core.scheduler import Cost
+from archwright.environment.install import misfits
+from archwright.environment.layout import Runtime
+from archwright.environment.runtime import make_runtime
+from archwright.gpu.catalog import find_driver
+from archwright.gpu.detect import InstalledGpu
+from archwright.recipe.manifest import require_manifest
+from archwright.smoke.launcher import Check, Launcher
+from archwright.store import cache
+
+
+@dataclass(frozen=True)
+class Subject:
+    versions: dict[str, str]
+    site: Path
+    files: tuple[str, ...]
+    """The engine's, relative to `site`."""
+
+    def modules(self, gpu: InstalledGpu) -> list[dict[str, Any]]:
+        """The request of the probe that loads them. One that pruning has emptied is left out."""
+        driver = find_driver(gpu.driver)
+        libraries = [self.site / name for name in self.files if ".so" in Path(name).suffixes]
+        found = []
+        for library in filter(is_elf, filter(Path.is_file, libraries)):
+            for module in (module for module in read_modules(library) if module.images):
+                placed = place(module, gpu.capability, driver)
+                code = placed.image and str(placed.image)
+                if placed.state == "refused":
+                    code = f"only {code}, which is too new for driver {gpu.driver}"
+                where = {"library": str(library), "offset": module.offset, "size": module.size}
+                found.append({**where, "code": code})
+        return found
+
+
+def installed(wheel: Path, gpu: InstalledGpu) -> Path:
+    """The Python of an environment in the cache that holds `wheel` and its locked dependencies."""
+    for finding in misfits(require_manifest(wheel), [gpu]):
+        if finding.severity == "error":
+            raise ArchwrightError(finding.message, fix=finding.fix)
+
+    def make(folder: Path) -> None:
+        make_runtime(wheel, folder / "env")
+
+    return Runtime(cache.ensure("runtimes", sha256_file(wheel)[:16], make) / "env").python
+
+
+def examine(launcher: Launcher, package: str, others: tuple[str, ...]) -> Subject:
+    output = launcher.folder / "inventory" / "found.json"
+    arguments = {"package": package, "others": others, "output": str(output)}
+    outcome = launcher.run(Check("inventory", "inventory:describe", arguments, Cost(0, 0), 120))
+    if outcome.status != "passed":
+        raise InputError(
+            f"cannot test {launcher.python}: {outcome.summary}",
+            fix=f"Give --python the interpreter of an environment that has {package}.",
+            log=output.with_name("log.txt"),
+        )
+    found = json.loads(output.read_text())
+    return Subject(found["versions"], Path(found["site"]), tuple(found["files"]))
+
+
+def identify(subject: Subject, python: Path, wheel: Path | None) -> tuple[str | None, str | None]:
+    """The name and hash of the wheel under test, if they can be known."""
+    if wheel:
+        _require_installed(wheel, subject.site)
+        return wheel.name, sha256_file(wheel)
+    runtime = Runtime(python.parent.parent)
+    if runtime.record_path.is_file():
+        record = runtime.record()
+        dist_info = "-".join(record.wheel.split("-")[:2]) + ".dist-info/METADATA"
+        if dist_info in subject.files:
+            return record.wheel, record.sha256
+    return None, None
+
+
+def _require_installed(wheel: Path, site: Path) -> None:
+    with Wheel(wheel) as opened:
+        record = opened.read(f"{opened.dist_info}/RECORD").decode(errors="replace")
+    for name, digest, *_ in (row for row in csv.reader(record.splitlines()) if len(row) > 1):
+        if not digest.startswith("sha256=") or name.partition("/")[0].endswith(".data"):
+            continue
+        file = site / name
+        found = bytes.fromhex(sha256_file(file)) if file.is_file() else b""
+        if base64.urlsafe_b64encode(found).decode().rstrip("=") != digest.removeprefix("sha256="):
+            raise InputError(
+                f"{wheel.name} is not what is installed in {site}: {name} differs",
+                fix="Leave out --python to test the wheel, or --wheel to test the environment.",
+            )
