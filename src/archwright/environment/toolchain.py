@@ -74,7 +74,6 @@ class Toolchain:
             "LC_ALL": "C",
             "TZ": "UTC",
             "SOURCE_DATE_EPOCH": "315532800",
-            "PYTHONPATH": str(self.site),
             "PYTHONHASHSEED": "0",
             "PYTHONNOUSERSITE": "1",
             "PYTHONUTF8": "1",
@@ -112,6 +111,9 @@ def _install(toolchain: Toolchain, recipe: Recipe, lock: Lock) -> None:
     # conda-forge's specs would write this folder into the RPATH of everything that is linked.
     for specs in toolchain.root.glob("conda/lib/gcc/*/*/specs"):
         specs.unlink()
+    # Not PYTHONPATH, which some of the engine's code generators are run without.
+    packages = toolchain.root / "conda/lib" / f"python{recipe.python}" / "site-packages"
+    (packages / "host.pth").write_text(os.path.relpath(toolchain.site, packages) + "\n")
     sites = {toolchain.host: (pins.wheels, toolchain.site)}
     sites.setdefault(toolchain.target, (lock.target, toolchain.target_site))
     for cpu, (wheels, site) in sites.items():
