@@ -8,20 +8,28 @@ import shutil
 import socketserver
 import tempfile
 import threading
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from archwright.build import costs
+from archwright.build import costs, sharing
 from archwright.build.configure import Unit, Workspace
 from archwright.build.launcher import SOCKET
 from archwright.build.objects import ObjectCache, read_depfile
-from archwright.core import progress
+from archwright.core import process, progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.files import digest_of
 from archwright.core.scheduler import Cost, Scheduler, Stopped, killed_for_memory
 
 _PATH_MAP = "path-map.rsp"
 _OUTPUT_OPTIONS = ("-o", "-MF", "-MT")
+_ERROR = re.compile(
+    r"\b(error|fatal)\b *(#\S+)?:|: (undefined reference to|multiple definition of)"
+)
+_FOR_WORKERS = (
+    *("conda/bin/*-linux-gnu-*", "conda/lib/*.so*", "conda/lib/gcc", "conda/libexec"),
+    *("conda/include", "conda/*-linux-gnu", "cuda/bin", "cuda/nvvm", "cuda/include"),
+    *("cuda/targets", "host/nvidia/*/include", "target/nvidia/*/include", "*/torch/include"),
+)
 
 
 class Compiler:
@@ -34,11 +42,8 @@ class Compiler:
         self.compiled: dict[str, Cost] = {}
         """What was not in the cache, with its CPU time and peak memory."""
         self._moves = ((space.toolchain.root, "../toolchain"), (space.root, ".."))
-        # For the headers that GCC and nvcc find by themselves, under their real paths.
-        options = (f"-ffile-prefix-map={old}={new}" for old, new in self._moves)
-        (space.build / _PATH_MAP).write_text(
-            "\n".join(json.dumps(o, ensure_ascii=False) for o in options)
-        )
+        self._scans = threading.Semaphore(scheduler.jobs)
+        (space.build / _PATH_MAP).write_text(_path_map(space.toolchain.root, space.root))
 
     def _portable(self, word: str) -> str:
         for old, new in self._moves:
@@ -55,11 +60,14 @@ class Compiler:
             return [*words, f"-Xcompiler=@{_PATH_MAP}", f"--frandom-seed={seed}"]
         return [*words, f"@{_PATH_MAP}"]
 
+    def _response_files(self, command: Iterable[str]) -> dict[str, str]:
+        """In which CMake passes include folders."""
+        named = [word for word in command if word.endswith(".rsp") and _PATH_MAP not in word]
+        return {name: self._portable((self.space.build / name).read_text()) for name in named}
+
     def _key(self, unit: Unit) -> str:
         command = self._command(unit)
-        # CMake passes include folders in response files.
-        named = [word for word in command if word.endswith(".rsp") and _PATH_MAP not in word]
-        files = [self._portable((self.space.build / name).read_text()) for name in named]
+        files = list(self._response_files(command).values())
         source = self.cache.hash_of(self._portable(str(unit.source)))
         return digest_of([self.space.toolchain.key, command, files, source])
 
@@ -73,12 +81,25 @@ class Compiler:
 
     def compile(self, unit: Unit) -> Path:
         """Make the unit's object file."""
-        key, name, space = self._key(unit), self.job_name(unit), self.space
+        key, others = self._key(unit), sharing.active()
         unit.object.parent.mkdir(parents=True, exist_ok=True)
         if cached := self.cache.find(key):
-            self.scheduler.skip(name)
+            self.scheduler.skip(self.job_name(unit))
             shutil.copyfile(cached, unit.object)
-            return unit.object
+            if others:
+                job = self._job(unit, self.cache.inputs_of(cached))
+                others.offer(job.key, cached.read_bytes())
+        elif others and (inputs := self._scan(unit)):
+            result = others.obtain(self._job(unit, inputs), lambda: self._run(unit).read_bytes())
+            if self.job_name(unit) not in self.compiled:
+                unit.object.write_bytes(result)
+                self.cache.keep(key, inputs, unit.object)
+        else:
+            self._run(unit)
+        return unit.object
+
+    def _run(self, unit: Unit) -> Path:
+        name, space = self.job_name(unit), self.space
         depfile = Path(f"{unit.object}.inputs")
         output, rule = (os.path.relpath(path, space.build) for path in (unit.object, depfile))
         argv = [*self._command(unit), "-MD", "-MF", rule, "-o", output]
@@ -95,24 +116,71 @@ class Compiler:
             raise ArchwrightError(
                 f"{unit.name} does not compile:\n{first_error(result.output)}", log=space.log
             )
-        inputs = map(self._portable, read_depfile(depfile.read_text()))
-        # The toolchain's headers are pinned by its key.
-        self.cache.keep(key, [n for n in inputs if not n.startswith("../toolchain/")], unit.object)
+        self.cache.keep(self._key(unit), self._inputs(depfile), unit.object)
         self.compiled[name] = Cost(result.cpu_seconds, result.peak_bytes)
         costs.remember(space.recipe, unit.name, self.compiled[name])
         return unit.object
+
+    def _inputs(self, depfile: Path) -> list[str]:
+        """Without the toolchain's headers, which its key pins."""
+        names = map(self._portable, read_depfile(depfile.read_text()))
+        return [name for name in names if not name.startswith("../toolchain/")]
+
+    def _scan(self, unit: Unit) -> list[str]:
+        """What compiling would read; nothing if it would fail, or reads outside the workspace."""
+        depfile = Path(f"{unit.object}.inputs")
+        command = [word for word in self._command(unit) if word != "-c"]
+        argv = [*command, "-M", "-MF", os.path.relpath(depfile, self.space.build)]
+        with self._scans:
+            scan = process.run(
+                argv, env=self.space.environment(), cwd=self.space.build, check=False
+            )
+        inputs = [] if scan.returncode else self._inputs(depfile)
+        places = (Path(os.path.normpath(self.space.build / name)) for name in inputs)
+        inside = all(place.is_relative_to(self.space.root) and place.is_file() for place in places)
+        return inputs if inside else []
+
+    def _job(self, unit: Unit, inputs: Sequence[str]) -> sharing.Job:
+        there, tools, command = sharing.WORKER_ROOT, self.space.toolchain, self._command(unit)
+
+        def files() -> dict[str, bytes]:
+            texts = self._response_files(command)
+            texts[_PATH_MAP] = _path_map(there / "toolchain", there)
+            sources = {name: (self.space.build / name).read_bytes() for name in inputs}
+            return sources | {name: text.encode() for name, text in texts.items()}
+
+        environment = {
+            name: value.replace(str(tools.root), str(there / "toolchain")).replace(
+                str(self.space.root), str(there)
+            )
+            for name, value in self.space.environment().items()
+        }
+        return sharing.Job(
+            name=self.job_name(unit),
+            key=digest_of([self._key(unit), {name: self.cache.hash_of(name) for name in inputs}]),
+            cost=unit.cost,
+            tools=sharing.Tools(tools.key, tools.root, _FOR_WORKERS),
+            commands=((*command, "-o", "unit.o"),),
+            output="unit.o",
+            files=files,
+            environment=environment,
+        )
 
     def compile_all(self, units: Sequence[Unit]) -> list[Path]:
         self.scheduler.expect({self.job_name(unit): unit.cost for unit in self.missing(units)})
         return self.scheduler.map(self.compile, units)
 
 
+def _path_map(toolchain: Path, root: Path) -> str:
+    """For the headers that GCC and nvcc find by themselves, under their real paths."""
+    options = (f"-ffile-prefix-map={toolchain}=../toolchain", f"-ffile-prefix-map={root}=..")
+    return "\n".join(json.dumps(option, ensure_ascii=False) for option in options)
+
+
 def first_error(output: str) -> str:
     """The first error in a compiler's output with the lines after it, or else the output's end."""
     lines = output.splitlines()
-    errors = (
-        at for at, line in enumerate(lines) if re.search(r"\b(error|fatal)\b *(#\S+)?:", line)
-    )
+    errors = (at for at, line in enumerate(lines) if _ERROR.search(line))
     start = next(errors, max(len(lines) - 6, 0))
     return "\n".join(line[:400] for line in lines[start : start + 6])
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping
 from pathlib import Path
 
+from archwright.core.errors import InputError
 from archwright.core.files import write_atomically
 from archwright.core.models import Model, read_toml, validate
 from archwright.core.scheduler import Cost
@@ -32,9 +33,17 @@ def local_costs_path(recipe: Recipe) -> Path:
     return cache.area("costs") / f"{recipe.name}.toml"
 
 
+def measured_costs(recipe: Recipe) -> dict[str, Cost]:
+    """What this machine has measured. A damaged record is no reason to stop a build."""
+    try:
+        return read_costs(local_costs_path(recipe))
+    except InputError:
+        return {}
+
+
 def known_costs(recipe: Recipe, release_folder: Path) -> dict[str, Cost]:
     """The release's recorded costs, overlaid by what this machine has measured."""
-    return read_costs(release_folder / "costs.toml") | read_costs(local_costs_path(recipe))
+    return read_costs(release_folder / "costs.toml") | measured_costs(recipe)
 
 
 def cost_of(name: str, known: Mapping[str, Cost]) -> Cost:
@@ -45,9 +54,15 @@ def cost_of(name: str, known: Mapping[str, Cost]) -> Cost:
     return Cost(30, 10**9)
 
 
+def format_costs(costs: Mapping[str, Cost]) -> str:
+    lines = (
+        f"{json.dumps(name, ensure_ascii=False)} = [{cost.seconds:.1f}, {cost.memory / 1e9:.2f}]\n"
+        for name, cost in sorted(costs.items())
+    )
+    return "format = 1\n\n[files]\n" + "".join(lines)
+
+
 def remember(recipe: Recipe, name: str, cost: Cost) -> None:
     path = local_costs_path(recipe)
     with cache.exclusive(path):
-        costs = sorted((read_costs(path) | {name: cost}).items())
-        lines = (f"{json.dumps(n)} = [{c.seconds:.1f}, {c.memory / 1e9:.2f}]\n" for n, c in costs)
-        write_atomically(path, "format = 1\n\n[files]\n" + "".join(lines))
+        write_atomically(path, format_costs(measured_costs(recipe) | {name: cost}))

@@ -1,4 +1,4 @@
-"""The object cache. An entry is found by its command, and used if every file it read is the same."""
+"""The object cache. An entry is found by its command, and used if each file it read is the same."""
 
 import json
 import re
@@ -11,9 +11,9 @@ from archwright.store import cache
 
 def read_depfile(text: str) -> list[str]:
     """The prerequisites in a Makefile rule that a compiler wrote."""
-    words = re.findall(r"(?:\\.|[^\s\\])+", text.replace("\\\n", " "))
+    words = re.findall(r"(?:\\[ \t]|[^ \t\n])+", text.replace("\\\n", " "))
     first = next((at + 1 for at, word in enumerate(words) if word.endswith(":")), len(words))
-    return [re.sub(r"\\(.)", r"\1", word).replace("$$", "$") for word in words[first:]]
+    return [re.sub(r"\\([ \t#:])", r"\1", word).replace("$$", "$") for word in words[first:]]
 
 
 class ObjectCache:
@@ -39,9 +39,13 @@ class ObjectCache:
                 if same and sha256_file(record.with_suffix(".o")) == entry["object"]:
                     cache.mark_used(record.parent)
                     return record.with_suffix(".o")
-            except (OSError, ValueError, KeyError):
+            except (OSError, ValueError, KeyError, TypeError, AttributeError):
                 continue
         return None
+
+    def inputs_of(self, found: Path) -> list[str]:
+        """The files that went into an object that `find` gave."""
+        return list(json.loads(found.with_suffix(".json").read_text())["inputs"])
 
     def keep(self, key: str, inputs: list[str], compiled: Path) -> None:
         hashes = {name: self.hash_of(name) for name in inputs}
