@@ -10,6 +10,7 @@ from archwright.build.request import request_for
 from archwright.cli.build_report import explained, show_built
 from archwright.cli.options import download_options, recipe_options, scheduler_options
 from archwright.cli.output import finish, json_option
+from archwright.cli.sharing_options import sharing_options
 from archwright.cli.source_options import source_options
 from archwright.core import progress
 from archwright.core.scheduler import Scheduler
@@ -31,6 +32,7 @@ from archwright.recipe.lock import write_lock
 )
 @scheduler_options
 @download_options
+@sharing_options
 @json_option
 def command(
     recipe_file: RecipeFile,

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import click
 
+from archwright.build.sharing.sccache import sccache_pin
 from archwright.cli.options import recipe_options
 from archwright.cli.output import finish, json_option, say
 from archwright.core import progress
@@ -29,7 +30,8 @@ def command(
 ) -> None:
     """Download everything that `build --offline` and `install --offline` need."""
     lock = recipe_file.lock()
-    pins = lock.build_pins(parse_cpu(host) if host else host_cpu())
+    cpu = parse_cpu(host) if host else host_cpu()
+    pins = [*lock.build_pins(cpu), sccache_pin(cpu)]
     if not no_runtime:
         pins = list(dict.fromkeys([*pins, *lock.runtime.conda, *lock.runtime.wheels]))
     with progress.step(f"Fetching {len(pins)} files"):
