@@ -9,6 +9,7 @@ from bs4 import BeautifulSoup
 from pypi_simple import ProjectPage
 
 from archwright.core.files import remove, sha256_file
+from archwright.core.machine import host_cpu
 from archwright.publish.index.update import update_index
 from archwright.store import evidence
 from support.cuda import Kernels, cuda_library
@@ -99,7 +100,7 @@ def test_one_wheel_that_fails_the_audit_keeps_all_out(archwright, wheel, site, t
     ("old", "new", "message"),
     [
         ("sm121a.1", "sm121a.2", "not what it is named"),
-        ("2_28", "2_17", "not so named"),
+        (f"{host_cpu()}.whl", "s390x.whl", "not so named"),
         (".whl", " (1).zip", "not the file name of a wheel"),
     ],
 )

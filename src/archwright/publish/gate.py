@@ -8,10 +8,13 @@ from archwright.publish.release import Release
 from archwright.store import downloads
 
 
-def require_audit(release: Release) -> AuditReport:
-    """Audit the wheel for its own GPU, with symbols if torch and CUDA are already downloaded."""
+def require_audit(release: Release, *, symbols: bool = False) -> AuditReport:
+    """Audit the wheel for its own GPU.
+
+    With `symbols`, it is also checked against the locked torch and CUDA, if they are downloaded.
+    """
     lock = release.manifest.lock
-    stored = [downloads.stored(pin) for pin in lock.target] if lock else []
+    stored = [downloads.stored(pin) for pin in lock.target] if lock and symbols else []
     libraries = list(filter(None, stored)) if all(stored) else []
     gpu = gpu_with(release.arch.capability)
     with progress.step(f"Auditing {release.path.name}"):

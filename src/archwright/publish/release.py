@@ -50,9 +50,8 @@ def read_release(path: Path) -> Release:
                 raise InputError(
                     f"{path.name} holds {package} {text}, which is not what it is named"
                 )
-        if tags != wheel.tags or not all(tag.platform.endswith(manifest.cpu) for tag in tags):
-            held = ", ".join(sorted(map(str, wheel.tags)))
-            raise InputError(f"{path.name} is for {manifest.cpu}, tagged {held}, but not so named")
+        if not all(tag.platform.endswith(manifest.cpu) for tag in tags):
+            raise InputError(f"{path.name} is for {manifest.cpu}, but is not so named")
         return Release(
             path=path,
             sha256=sha256_file(path),

@@ -18,7 +18,7 @@ _SHOWN: tuple[str, ...] = ("torch", "triton", "flashinfer-python")
 
 
 def entry_for(release: Release, base_url: str | None) -> Entry:
-    report = require_audit(release)
+    report = require_audit(release, symbols=True)
     manifest = release.manifest
     return Entry(
         file=release.path.name,

@@ -18,7 +18,6 @@ _WORDS = {
     "absent": "for other GPUs",
     "missing": "not built",
     "left-out": "left out",
-    "unused": "not used on this GPU",
     "unchecked": "not checked",
     "ok": "kernels present",
     "fails": "fails",
