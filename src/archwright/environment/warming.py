@@ -65,10 +65,9 @@ def archive_name(manifest: Manifest) -> str:
 
 def time_start(runtime: Runtime, arguments: Sequence[str], caches: Path, log: Path) -> Start:
     """Serve once with every cache under `caches`. `arguments` are those after `vllm`."""
-    places = {name: str(caches / name) for name in (*CACHES, "FLASHINFER_WORKSPACE_BASE")}
-    variables = {**os.environ, **places}
-    for name in ("DG_JIT_CACHE_DIR", "TORCHINDUCTOR_CACHE_DIR"):
-        variables.pop(name, None)
+    names = (*CACHES, "FLASHINFER_WORKSPACE_BASE", "TORCHINDUCTOR_CACHE_DIR")
+    variables = {**os.environ, **{name: str(caches / name) for name in names}}
+    variables.pop("DG_JIT_CACHE_DIR", None)
     result = caches / "times.json"
     caches.mkdir(parents=True, exist_ok=True)
     process.run([runtime.python, FIRST_TOKEN, result, *arguments], env=variables, log=log)
@@ -102,8 +101,7 @@ def warm(
         if plans:
             write_warm(caches / "kernels", manifest, files, tuple(models), None)
             unpack_warm(caches / "kernels", runtime, manifest)
-        log = cache.area("logs") / f"warm-{recipe.name}.log"
-        log.unlink(missing_ok=True)
+        log = cache.area("logs") / f"warm-{recipe.name}-{os.getpid()}.log"
         for plan in plans:
             model = plan.arguments[1]
             with progress.step(f"Serving {model} once, to fill the caches"):
