@@ -7,6 +7,9 @@ if(NOT "$ENV{ARCHWRIGHT_TARGET_CPU}" STREQUAL "$ENV{ARCHWRIGHT_HOST_CPU}")
   set(CMAKE_SYSTEM_PROCESSOR "$ENV{ARCHWRIGHT_TARGET_CPU}")
   # The build's Python runs on the host. Extensions use the stable ABI, so its headers serve.
   set(CMAKE_POLICY_DEFAULT_CMP0190 OLD)
+else()
+  # torch's CMake files run a program that needs libcudart, which the machine may not have.
+  set(ENV{LD_LIBRARY_PATH} "${_root}/cuda/lib64")
 endif()
 
 set(CMAKE_C_COMPILER "${_tools}gcc")
