@@ -71,7 +71,7 @@ def expected(arch, model):
 
 @pytest.mark.parametrize("model", SETTINGS.models)
 def test_every_recipes_pins_can_be_checked(model):
-    assert all(len(expected(file.recipe.arch, model)) >= 3 for file in recipes_of("0.35.0"))
+    assert all(len(expected(file.recipe.arch, model)) >= 2 for file in recipes_of("0.35.0"))
     assert expected("9.0a", model) == expected("12.1a", model)
 
 

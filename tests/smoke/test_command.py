@@ -145,6 +145,8 @@ def test_a_failure_comes_with_its_diagnosis(archwright, smoke, make_engine):
     assert check["summary"] == "vllm serve ended with status 1"
     assert "PTX" in check["diagnosis"]["cause"]
     assert "unsupported toolchain" in Path(check["log"]).read_text()
+    assert smoke(engine, "--wheel", engine.wheel, *only).status == 1
+    assert proofs_of(sha256_file(engine.wheel)) == ()
     table = archwright("smoke", "--python", engine.python, *only).stdout
     assert check["diagnosis"]["cause"] in table
     assert "FAILED: 1 failed" in table

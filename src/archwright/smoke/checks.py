@@ -9,18 +9,18 @@ from archwright.core.scheduler import Cost
 from archwright.gpu.detect import InstalledGpu
 from archwright.smoke.backends import expected_kernels
 from archwright.smoke.launcher import Check
+from archwright.smoke.report import REAL_WEIGHTS
 from archwright.smoke.settings import Settings, SmallModel
 from archwright.smoke.subject import Subject
 
 LEVELS = ("load", "kernels", "models", "serve")
-REAL_WEIGHTS = "serve/real-weights"
 
 _GB = 10**9
 _LIGHT = Cost(15, 2 * _GB)
 _EAGER = Cost(90, 5 * _GB)
 _COMPILED = Cost(150, 6 * _GB)
 _NVCC = Cost(200, 8 * _GB)
-"""Starts first, since the models wait for what it compiles."""
+"""Starts first, since compiled models wait for what it compiles."""
 _WHOLE_MACHINE = Cost(0, 10**6 * _GB)
 _LIMITS = {_LIGHT: 300, _EAGER: 900, _COMPILED: 900, _NVCC: 900, _WHOLE_MACHINE: 3600}
 
@@ -40,6 +40,7 @@ class Planner:
     """The serving settings for each small model."""
     gpu: InstalledGpu
     folder: Path
+    caches: Path
     limit: float | None = None
 
     def checks(self, subject: Subject, real: RealModel | None) -> list[Check]:
@@ -48,9 +49,10 @@ class Planner:
     def _check(
         self, name: str, probe: str, cost: Cost, arguments: dict[str, Any], why: str | None = None
     ) -> Check:
-        caches = str(self.folder / "caches")
+        caches = str(self.caches)
         isolation = {} if cost == _WHOLE_MACHINE else self.settings.isolation
-        variables = {**self.settings.environment, **isolation}
+        eager = self.settings.eager if cost == _EAGER else {}
+        variables = {**self.settings.environment, **isolation, **eager}
         environment = {key: value.replace("{caches}", caches) for key, value in variables.items()}
         return Check(name, probe, arguments, cost, self.limit or _LIMITS[cost], environment, why)
 
@@ -87,8 +89,8 @@ class Planner:
         for name, model in self.settings.models.items():
             backends = expected_kernels(self.settings, name, self.configs[name])
             modes = (
-                ("eager", _EAGER, ["--enforce-eager"], backends),
-                ("compiled", _COMPILED, [], {**backends, **self.settings.compiled}),
+                ("eager", _EAGER, ("--enforce-eager",), backends),
+                ("compiled", _COMPILED, (), {**backends, **self.settings.compiled}),
             )
             for mode, cost, extra, expected in modes:
                 check = f"models/{name}/{mode}"

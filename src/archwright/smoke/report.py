@@ -15,6 +15,8 @@ from archwright.store.pins import Sha256
 Status = Literal["passed", "failed", "skipped", "unselected", "inapplicable"]
 """`skipped` was asked for but could not start. `inapplicable` is for other GPUs."""
 
+REAL_WEIGHTS = "serve/real-weights"
+
 _NOT_XML = re.compile("[^\t\n\r\x20-\ud7ff\ue000-\ufffd\U00010000-\U0010ffff]")
 
 
@@ -148,8 +150,12 @@ def gather(reports: Sequence[Report]) -> Report:
 
 
 def record(report: Report) -> bool:
-    """Keep a failure or a complete pass as evidence for the wheel; a partial pass is neither."""
-    if not report.wheel_sha256 or not (report.complete or report.count("failed")):
+    """Keep a failure or a complete pass as evidence for the wheel; a partial pass is neither.
+
+    Real weights alone do not count against a wheel: a wrong name or a download can fail them.
+    """
+    failed = {check.name for check in report.checks if check.status == "failed"} - {REAL_WEIGHTS}
+    if not report.wheel_sha256 or not (report.complete or failed):
         return False
     on = f"{report.gpu}, driver {report.driver}"
     proof = evidence.Proof(stage="run", ok=report.complete, on=on, detail=f"smoke: {report.tally}")

@@ -16,10 +16,10 @@ from archwright.gpu.catalog import dotted
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.model import Recipe
-from archwright.smoke.checks import LEVELS, REAL_WEIGHTS, Planner, RealModel
+from archwright.smoke.checks import LEVELS, Planner, RealModel
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Launcher, outcome_of
-from archwright.smoke.report import Outcome, Report
+from archwright.smoke.report import REAL_WEIGHTS, Outcome, Report
 from archwright.smoke.settings import Settings, read_settings
 from archwright.smoke.subject import examine, identify
 from archwright.store import cache
@@ -37,6 +37,8 @@ class Options:
     """Real weights: a name on the model hub, or a folder."""
     limit: float | None = None
     """Seconds for each check, in place of its own limit."""
+    caches: Path | None = None
+    """Where to keep compiled kernels between runs; by default each run starts with none."""
     jobs: int | None = None
     memory: int | None = None
 
@@ -103,7 +105,8 @@ def smoke(
     launcher.prepare()
     subject = examine(launcher, recipe.package, settings.packages)
     wheel_name, wheel_hash = identify(subject, python, wheel)
-    checks = Planner(settings, configs, gpu, folder, options.limit).checks(subject, real)
+    caches = (options.caches or folder / "caches").absolute()
+    checks = Planner(settings, configs, gpu, folder, caches, options.limit).checks(subject, real)
     names = [EXTENSIONS, *(check.name for check in checks)]
     chosen = _select(names, options)
     if real and REAL_WEIGHTS not in chosen:

@@ -51,8 +51,8 @@ class Backend(Model):
     name: str
     kernel: Pattern
     """Fits the name of a kernel that only this backend launches."""
-    when: dict[str, str | int] = Field(default_factory=dict)
-    """The serving settings that select it, with dots for nested keys; empty for always."""
+    when: dict[str, str | int] = Field(min_length=1)
+    """The serving settings that select it, with dots for nested keys."""
     models: tuple[Name, ...] = ()
     """The small models that have a use for it; empty for all."""
 
@@ -64,6 +64,8 @@ class Settings(Model):
     environment: dict[str, str]
     isolation: dict[str, str]
     """Further variables, except for a real model. `{caches}` is a folder that starts empty."""
+    eager: dict[str, str]
+    """Further variables for the eager runs of small models."""
     with_images: tuple[Name, ...]
     """The serving settings of models that take images."""
     arguments: tuple[str, ...]

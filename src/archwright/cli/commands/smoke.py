@@ -52,6 +52,7 @@ def _run(given: dict[str, Any]) -> Report:
         only=given["only"],
         model=given["model"],
         limit=given["timeout"],
+        caches=given["caches"],
         jobs=given["jobs"],
         memory=parse_size(given["memory"]) if given["memory"] else None,
     )
@@ -94,6 +95,11 @@ def _show(report: Report) -> None:
 @click.option("--only", multiple=True, help="A check or group, such as models/gpt-oss; repeatable.")
 @click.option("--model", help="Also serve real weights: a name on the model hub, or a folder.")
 @click.option("--timeout", type=click.IntRange(1, 86400), help="Seconds for each check.")
+@click.option(
+    "--caches",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Keep compiled kernels here, for later runs.  [default: compile them afresh]",
+)
 @click.option("-j", "--jobs", type=click.IntRange(min=1), help="[default: the usable cores]")
 @click.option(
     "--memory", help="Memory for all checks, such as 24G.  [default: most of what is free]"

@@ -132,7 +132,8 @@ def qwen3_vl(folder: Path) -> Architecture:
 
 
 def qwen3_vl_moe(folder: Path) -> Architecture:
-    return _qwen3(folder, "Qwen3VLMoe", vision_head=72, num_experts=8, moe_intermediate_size=768)
+    experts = {"num_experts": 8, "moe_intermediate_size": 768, "norm_topk_prob": True}
+    return _qwen3(folder, "Qwen3VLMoe", vision_head=72, **experts)
 
 
 def qwen2_5_vl(folder: Path) -> Architecture:

@@ -13,7 +13,8 @@ from .pointwise import rms_norm
 from .verdict import require
 
 
-def _product(left: Any, right: Any, out: Any, SIZE: tl.constexpr) -> None:
+# Triton would try to compile an annotation that is not in quotes.
+def _product(left: "Any", right: "Any", out: "Any", SIZE: tl.constexpr) -> None:
     places = tl.arange(0, SIZE)[:, None] * SIZE + tl.arange(0, SIZE)[None, :]
     tl.store(out + places, tl.dot(tl.load(left + places), tl.load(right + places)))
 
