@@ -1,11 +1,14 @@
 """Assembles PTX into modules of machine code, each once: results are cached by content."""
 
+import glob
 import hashlib
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
+from archwright.build import sharing
 from archwright.build.retarget.assembler import Assembler
 from archwright.core import process
 from archwright.core.errors import CommandError
@@ -40,7 +43,8 @@ class Assembled:
 
 
 def estimate(ptx_bytes: int) -> Cost:
-    return Cost(seconds=0.1 + ptx_bytes / 400_000, memory=(200 << 20) + 120 * ptx_bytes)
+    """Fitted to FlashAttention 2's modules, with twice their memory."""
+    return Cost(seconds=0.1 + ptx_bytes / 270_000, memory=(300 << 20) + 60 * ptx_bytes)
 
 
 def assemble(
@@ -50,11 +54,14 @@ def assemble(
     entries: list[Path] = []
     made: dict[Path, bytes] = {}
     missing: dict[Path, tuple[Ptx, Cost]] = {}
+    others = sharing.active()
     for source in sources:
         text = source.read()
         entries.append(entry := _entry(text, source.options, arch, assembler))
         if module := _load(entry):
             made[entry] = module
+            if others:
+                others.offer(entry.name, module)
         else:
             missing[entry] = (source, estimate(len(text)))
     cached = sum(entry in made for entry in entries)
@@ -65,14 +72,17 @@ def assemble(
             if module := _load(entry):
                 scheduler.skip(source.name)
                 return module
-            module = _run(source, cost, arch, assembler, scheduler, entry)
+            run = partial(_run, source, cost, arch, assembler, scheduler, entry)
+            job = _job(source, cost, arch, assembler, entry)
+            module = others.obtain(job, run) if others else run()
             write_atomically(entry, hashlib.sha256(module).digest() + module)
             return module
 
     scheduler.expect({source.name: cost for source, cost in missing.values()})
     order = sorted(missing, key=lambda entry: -missing[entry][1].seconds)
     # Each waiting thread holds a lock and a file of PTX, so there are not many more than jobs.
-    made.update(zip(order, scheduler.map(make, order, 2 * scheduler.jobs + 2), strict=True))
+    threads = 2 * (scheduler.jobs + (others.worker_slots if others else 0)) + 2
+    made.update(zip(order, scheduler.map(make, order, threads), strict=True))
     return Assembled([made[entry] for entry in entries], cached)
 
 
@@ -100,6 +110,29 @@ def _load(entry: Path) -> bytes | None:
     return module if hashlib.sha256(module).digest() == stored[:_CHECKSUM_BYTES] else None
 
 
+def _arguments(source: Ptx, arch: Arch) -> tuple[list[str], list[str]]:
+    """For ptxas, and then for fatbinary."""
+    image = f"--image3=kind=elf,sm={arch.sm.removeprefix('sm_')},file=module.cubin"
+    return (
+        [f"-arch={arch.sm}", "-m64", *source.options, "module.ptx", "-o", "module.cubin"],
+        ["-64", "--compress-all", "--compress-mode=size", "--create=module.fatbin", image],
+    )
+
+
+def _job(source: Ptx, cost: Cost, arch: Arch, assembler: Assembler, entry: Path) -> sharing.Job:
+    programs = [str(path.resolve())[1:] for path in (assembler.ptxas, assembler.fatbinary)]
+    steps = zip(programs, _arguments(source, arch), strict=True)
+    return sharing.Job(
+        name=source.name,
+        key=entry.name,
+        cost=cost,
+        tools=sharing.Tools(assembler.version, Path("/"), tuple(map(glob.escape, programs))),
+        commands=tuple((f"../toolchain/{program}", *words) for program, words in steps),
+        output="module.fatbin",
+        files=lambda: {"module.ptx": source.read()},
+    )
+
+
 def _run(
     source: Ptx, cost: Cost, arch: Arch, assembler: Assembler, scheduler: Scheduler, entry: Path
 ) -> bytes:
@@ -107,7 +140,7 @@ def _run(
     with tempfile.TemporaryDirectory(".partial", f".{entry.name}.", entry.parent) as name:
         folder = Path(name)
         (folder / "module.ptx").write_bytes(source.read())
-        ptxas = [f"-arch={arch.sm}", "-m64", *source.options, "module.ptx", "-o", "module.cubin"]
+        ptxas, packing = _arguments(source, arch)
         result = scheduler.run(source.name, [assembler.ptxas, *ptxas], cost, cwd=folder)
         if result.returncode != 0:
             said = "\n".join(result.output.splitlines()[:10]) or f"status {result.returncode}"
@@ -116,7 +149,5 @@ def _run(
                 returncode=result.returncode,
                 output=result.output,
             )
-        image = f"--image3=kind=elf,sm={arch.sm.removeprefix('sm_')},file=module.cubin"
-        packing = ["-64", "--compress-all", "--compress-mode=size", "--create=module.fatbin", image]
         process.run([assembler.fatbinary, *packing], cwd=folder)
         return (folder / "module.fatbin").read_bytes()

@@ -10,6 +10,7 @@ from archwright.check.audit.targets import locate
 from archwright.cli.audit_report import show_audit
 from archwright.cli.options import download_options, scheduler_options
 from archwright.cli.output import duration, finish, json_option, say
+from archwright.cli.sharing_options import sharing_options
 from archwright.core.errors import InputError
 from archwright.core.machine import CPUS, Cpu, host_cpu, parse_cpu
 from archwright.core.scheduler import Scheduler
@@ -81,6 +82,7 @@ def _show(made: RetargetedWheel, seconds: float) -> None:
 )
 @scheduler_options
 @download_options
+@sharing_options
 @json_option
 def command(
     target: str,
