@@ -14,8 +14,8 @@ from archwright.core.files import remove
 from archwright.store import cache, usage
 from archwright.store.usage import Entry
 
-RECORDS = frozenset({"costs", "evidence"})
-"""Small, and not to be had again by downloading or compiling: pruned only when named."""
+RECORDS = frozenset({"costs", "evidence", "sources"})
+"""These may not be had again by downloading or compiling, so they are pruned only when named."""
 
 _HOUR = 3600
 _LEFTOVER_AGE = _HOUR
