@@ -87,6 +87,13 @@ def index(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def arm_host(session: nox.Session) -> None:
+    """Build the canary with the aarch64 host's toolchain, under qemu."""
+    install(session)
+    session.run("python", "tests/emulated/arm_host.py", *session.posargs)
+
+
+@nox.session(default=False)
 def benchmark(session: nox.Session) -> None:
     """Measure the figures in docs/performance.md."""
     install(session, "test")
