@@ -160,7 +160,7 @@ def test_code_from_the_future_is_not_passed(tmp_path, field, value, code):
 
 def test_gpu_code_outside_libraries_is_not_passed(tmp_path):
     report = audited(make_wheel(tmp_path, {"demo/kernel.cubin": b"\x7fELF"}))
-    assert codes(report, "unchecked") == ["loose-gpu-code"]
+    assert codes(report, "unchecked") == ["compiled-at-first-use", "loose-gpu-code"]
 
 
 def test_pruning_names_only_families_that_exist():

@@ -144,6 +144,15 @@ def test_an_environments_own_libstdcxx_counts(tmp_path):
     old = versioned(tmp_path / "old/libstdc++.so.6", "GLIBCXX_3.4.26")
     assert codes(audited(wheel, glibc=(2, 35), libraries=[tmp_path / "new"])) == []
     assert codes(audited(wheel, glibc=(2, 39), libraries=[old])) == ["libstdcxx-too-old"]
+    compilers_own = versioned(tmp_path / "old/sysroot/libstdc++.so.6", "GLIBCXX_3.4.19")
+    old.unlink()
+    assert codes(audited(wheel, glibc=(2, 39), libraries=[compilers_own.parents[1]])) == []
+
+
+def test_this_machines_own_runtimes(tmp_path):
+    for version, expected in (("GLIBC_2.17", []), ("GLIBC_2.99", ["glibc-too-old"])):
+        report = audited(needing(tmp_path, "libm.so.6", version), this_system=True)
+        assert codes(report, "error", "unchecked") == expected
 
 
 def test_a_tag_that_promises_too_much(tmp_path):

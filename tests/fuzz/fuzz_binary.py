@@ -3,27 +3,28 @@
 python tests/fuzz/fuzz_binary.py CORPUS_FOLDER -max_total_time=120
 """
 
+import gc
 import io
 import sys
 import tempfile
 from contextlib import suppress
 from pathlib import Path
+from types import FunctionType
 
 import atheris
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 
-with atheris.instrument_imports(include=["archwright.binary"]):
-    from archwright.binary.demangle import demangle
-    from archwright.binary.elf import read_elf
-    from archwright.binary.fatbin import kernel_names, read_modules
-    from archwright.binary.manylinux import runtime_needs
-    from archwright.binary.placement import place
-    from archwright.binary.reading import FormatError
-
+from archwright.binary.demangle import demangle
+from archwright.binary.elf import read_elf
+from archwright.binary.fatbin import kernel_names, read_modules
+from archwright.binary.manylinux import runtime_needs
+from archwright.binary.placement import place
+from archwright.binary.reading import FormatError
 from archwright.gpu.catalog import find_driver
 from support.cuda import Kernels, cuda_library
 
+READERS = {f"archwright.binary.{name}" for name in ("demangle", "elf", "fatbin", "reading")}
 DRIVER = find_driver(580)
 
 
@@ -60,5 +61,9 @@ if __name__ == "__main__":
     if len(sys.argv) < 2 or sys.argv[1].startswith("-"):
         sys.exit(__doc__)
     seed(Path(sys.argv[1]))
+    # The import hook of an editable install gets past atheris.instrument_imports.
+    for each in gc.get_objects():
+        if isinstance(each, FunctionType) and each.__module__ in READERS:
+            atheris.instrument_func(each)
     atheris.Setup([*sys.argv, f"-artifact_prefix={sys.argv[1]}/"], read_everything)
     atheris.Fuzz()

@@ -184,7 +184,7 @@ def _fault(entry: zipfile.ZipInfo, archive_size: int) -> str | None:
     parts = name.removesuffix("/").split("/")
     if name.startswith("/") or ".." in name.replace("\\", "/").split("/") or name[1:3] == ":/":
         return "is a path that escapes the archive"
-    if "" in parts or "." in parts or "\\" in name or not name.isprintable():
+    if "" in parts or "." in parts or "\\" in name or min(name) < " ":
         return "is not a plain relative path"
     if stat.S_ISLNK(entry.external_attr >> 16):
         return "is a symbolic link"

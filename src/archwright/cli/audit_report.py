@@ -5,7 +5,8 @@ from dataclasses import replace
 from archwright.binary.placement import STATES
 from archwright.check.audit import AuditReport
 from archwright.check.audit.report import Counts, FamilyStatus, ModelStatus
-from archwright.cli.output import console, say, show_findings, show_table
+from archwright.check.audit.wording import listed
+from archwright.cli.output import say, show_findings, show_table
 
 _FAMILY_WORDS: dict[FamilyStatus, str] = {
     "native": "ok",
@@ -60,7 +61,7 @@ def _show_families(report: AuditReport) -> None:
             ([row.name, *_cells(row.modules), _FAMILY_WORDS[row.status]] for row in used),
         )
     if unused := [row.name for row in report.families if row.status == "unused"]:
-        console().print(f"Not used on this GPU: {', '.join(unused)}.")
+        say(f"Not used on this GPU: {listed(unused, 4)}.")
     if models := [row for row in report.models if row.status != "unchecked"]:
         say()
         show_table(

@@ -76,6 +76,9 @@ def require_native(packages: Sequence[Package], machine: Machine) -> Iterator[Fi
 
 def doubts(packages: Sequence[Package], machine: Machine) -> Iterator[Finding]:
     """What the states of the modules take on trust."""
+    if not any(package.libraries or package.is_engine for package in packages):
+        message = "The target holds no library. What it compiles as it runs cannot be judged."
+        yield Finding("compiled-at-first-use", "unchecked", message)
     driver = machine.driver
     compiled = _tally(packages, machine, "jit")[0]
     if newer := [image.version for image in compiled if not driver.accepts(image.version)]:

@@ -47,9 +47,8 @@ class Dependencies:
         self._read: dict[tuple[str, str], Provider | None] = {}
         for place in places:
             if place.is_dir():
-                # A stub lets a program link, and says nothing of the real library.
                 for path in binaries_under(place):
-                    if path.parent.name != "stubs":
+                    if _is_loaded(path, place):
                         self._places[path.name].append((path, None))
             elif LIBRARY_NAME.search(place.name) and place.is_file():
                 self._places[place.name].append((place, None))
@@ -86,6 +85,13 @@ class Dependencies:
         return Closure(found, frozenset(missing))
 
 
+def _is_loaded(path: Path, place: Path) -> bool:
+    """Stubs, and the C runtimes that compilers keep deep in their folders, only serve to link."""
+    if is_system_library(path.name):
+        return path.parent in (place, place / "lib", place / "lib64")
+    return path.parent.name != "stubs"
+
+
 def own_providers(package: Package) -> dict[str, Provider]:
     providers = {library.name: Provider(library.elf) for library in package.libraries}
     by_soname = {each.elf.soname: each for each in providers.values() if each.elf.soname}
@@ -109,7 +115,7 @@ def _provider(path: Path, member: str | None) -> Provider | None:
         return None
 
 
-def host_runtime_folder() -> Path | None:
+def _host_runtime_folder() -> Path | None:
     """Where this machine keeps its C library."""
     try:
         loaded = Path("/proc/self/maps").read_text(errors="replace")
@@ -121,7 +127,7 @@ def host_runtime_folder() -> Path | None:
 
 def host_runtimes() -> list[Path]:
     """This machine's copies of the libraries that every system has."""
-    folder = host_runtime_folder()
+    folder = _host_runtime_folder()
     paths = folder.iterdir() if folder else ()
     return sorted(path for path in paths if is_system_library(path.name) and path.is_file())
 

@@ -8,7 +8,7 @@ from typing import get_args
 from archwright.binary.elf import is_elf
 from archwright.binary.manylinux import Numbers
 from archwright.check.audit import by_library, system, targets
-from archwright.check.audit.dependencies import Dependencies
+from archwright.check.audit.dependencies import Dependencies, host_runtimes
 from archwright.check.audit.engine import EngineResult, judge_engine
 from archwright.check.audit.installed import site_folders
 from archwright.check.audit.inventory import Machine, Package
@@ -33,6 +33,7 @@ def audit(
     fetch_torch: bool = False,
     native_only: bool = False,
     glibc: Numbers | None = None,
+    this_system: bool = False,
     record: bool = True,
     typed_as: str | None = None,
 ) -> AuditReport:
@@ -41,8 +42,9 @@ def audit(
     `driver` defaults to the first that supports both the GPU and the target's CUDA, and `cpu` to
     any that the GPU is paired with. `libraries` are folders, wheels or libraries that supply
     undefined symbols; `fetch_torch` adds the torch wheel that the target asks for. With
-    `native_only`, any module that has only PTX for the GPU is an error. With `record`, a wheel
-    that passes is noted in the evidence store. `typed_as` is the user's name for the target.
+    `native_only`, any module that has only PTX for the GPU is an error. With `this_system`,
+    this machine's C and C++ runtimes are the ones that must do. With `record`, a wheel that passes
+    is noted in the evidence store. `typed_as` is the user's name for the target.
     """
     target = targets.environment_of(target)
     packages = targets.read_target(target)
@@ -52,10 +54,11 @@ def audit(
         gpu=gpu,
         driver=driver or _first_driver(gpu, subjects),
         cpus=(cpu,) if cpu else gpu.cpus,
-        glibc=glibc or gpu.glibc,
+        glibc=glibc or (None if this_system else gpu.glibc),
     )
     places = [*libraries, *_surroundings(target, is_wheel)]
-    dependencies = Dependencies([*places, *(_pinned_torch(subjects) if fetch_torch else ())])
+    places += _pinned_torch(subjects) if fetch_torch else []
+    dependencies = Dependencies(places + (host_runtimes() if this_system else []))
 
     engine = next((package for package in packages if package.is_engine), None)
     name = typed_as or str(target)

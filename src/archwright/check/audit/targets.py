@@ -1,5 +1,6 @@
 """Works out what a target is, and reads it."""
 
+import os
 import re
 from pathlib import Path
 
@@ -35,9 +36,9 @@ def locate(text: str, cpu: Cpu) -> Path:
     """The path that the user typed, or the download of the requirement that they typed."""
     if not text.strip():
         raise InputError("the target is empty", fix=_KINDS)
-    for path in (Path(text), Path(text.strip())):
-        if path.exists():
-            return path
+    for name in (text, text.strip()):
+        if os.path.lexists(name):
+            return Path(name)
     if _FILE_LIKE.search(text.strip()):
         raise InputError(f"{text.strip()} does not exist", fix=_KINDS)
     try:

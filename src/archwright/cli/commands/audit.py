@@ -1,13 +1,11 @@
 """archwright audit"""
 
-import platform
 import re
 from pathlib import Path
 
 import click
 
 from archwright.check.audit import audit
-from archwright.check.audit.dependencies import host_runtimes
 from archwright.check.audit.targets import locate
 from archwright.cli.audit_report import show_audit
 from archwright.cli.output import finish, json_option
@@ -86,8 +84,6 @@ def command(
     if chosen is None:
         own = _own_gpu()
         chosen, driver, cpu = own.gpu, driver or own.driver, cpu or host_cpu()
-        if glibc is None:
-            glibc, libraries = platform.libc_ver()[1] or None, (*libraries, *host_runtimes())
     chosen_driver = None if driver is None else find_driver(driver)
     chosen_cpu = None if cpu is None else parse_cpu(cpu)
     chosen_glibc = None if glibc is None else _parse_glibc(glibc)
@@ -100,6 +96,7 @@ def command(
         fetch_torch=fetch_torch,
         native_only=native_only,
         glibc=chosen_glibc,
+        this_system=gpu is None and arch is None and glibc is None,
         typed_as=target.strip(),
     )
     finish(report.to_json(), as_json, lambda: show_audit(report), ok=report.ok)
