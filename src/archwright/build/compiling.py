@@ -26,9 +26,11 @@ _ERROR = re.compile(
     r"\b(error|fatal)\b *(#\S+)?:|: (undefined reference to|multiple definition of)"
 )
 _FOR_WORKERS = (
-    *("conda/bin/*-linux-gnu-*", "conda/lib/*.so*", "conda/lib/gcc", "conda/libexec"),
-    *("conda/include", "conda/*-linux-gnu", "cuda/bin", "cuda/nvvm", "cuda/include"),
-    *("cuda/targets", "host/nvidia/*/include", "target/nvidia/*/include", "*/torch/include"),
+    *("conda/bin/*-linux-gnu-*", "conda/*-linux-gnu/bin", "conda/libexec/gcc/*/*/cc1plus"),
+    *("conda/lib/libz*.so*", "conda/lib/libstdc++.so*", "conda/lib/libgcc_s.so*"),
+    *("conda/include", "conda/lib/gcc/*/*/include*", "conda/*-linux-gnu/**/include"),
+    *("cuda/bin", "cuda/nvvm/bin", "cuda/nvvm/libdevice", "cuda/include", "cuda/targets"),
+    *("host/nvidia/*/include", "target/nvidia/*/include", "*/torch/include"),
 )
 
 
@@ -78,6 +80,11 @@ class Compiler:
     def missing(self, units: Sequence[Unit]) -> list[Unit]:
         """The units that are not in the cache."""
         return [unit for unit in units if not self.cache.find(self._key(unit))]
+
+    def inputs(self, unit: Unit) -> list[str]:
+        """The files that the unit reads, relative to the build folder, without compiling it."""
+        cached = self.cache.find(self._key(unit))
+        return self.cache.inputs_of(cached) if cached else self._scan(unit)
 
     def compile(self, unit: Unit) -> Path:
         """Make the unit's object file."""
@@ -129,6 +136,7 @@ class Compiler:
     def _scan(self, unit: Unit) -> list[str]:
         """What compiling would read; nothing if it would fail, or reads outside the workspace."""
         depfile = Path(f"{unit.object}.inputs")
+        depfile.parent.mkdir(parents=True, exist_ok=True)
         command = [word for word in self._command(unit) if word != "-c"]
         argv = [*command, "-M", "-MF", os.path.relpath(depfile, self.space.build)]
         with self._scans:
