@@ -59,6 +59,14 @@ def test_a_symbol_of_an_unknown_library_that_is_not_at_hand_is_unchecked(tmp_pat
     assert audited(wheel, libraries=[helper]).findings == ()
 
 
+def test_cublas_may_come_through_a_library_that_is_not_at_hand(tmp_path):
+    nvrtc, through = (host_library(tmp_path / n) for n in ("libnvrtc.so.13", "libtorch_cuda.so"))
+    source = 'extern "C" void cublasLtCreate(); void op() { cublasLtCreate(); }'
+    wheel = wheel_of(tmp_path, source, needs=[nvrtc, through])
+    assert codes(audited(wheel, libraries=[nvrtc]), "error", "unchecked") == ["symbols-unchecked"]
+    assert codes(audited(wheel, libraries=[nvrtc, through])) == ["undefined-symbol"]
+
+
 def test_weak_symbols_and_those_of_python_and_the_system_are_not_lost(tmp_path):
     source = """
         extern "C" { __attribute__((weak)) void maybe(); void PyErr_Clear(); double cbrt(double); }

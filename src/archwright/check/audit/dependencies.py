@@ -115,7 +115,7 @@ def _provider(path: Path, member: str | None) -> Provider | None:
         return None
 
 
-def host_runtime_folder() -> Path | None:
+def _host_runtime_folder() -> Path | None:
     """Where this machine keeps its C library."""
     try:
         loaded = Path("/proc/self/maps").read_text(errors="replace")
@@ -127,7 +127,7 @@ def host_runtime_folder() -> Path | None:
 
 def host_runtimes() -> list[Path]:
     """This machine's copies of the libraries that every system has."""
-    folder = host_runtime_folder()
+    folder = _host_runtime_folder()
     paths = folder.iterdir() if folder else ()
     return sorted(path for path in paths if is_system_library(path.name) and path.is_file())
 

@@ -130,7 +130,9 @@ def _possible_supplier(symbol: Symbol, library: Library, closure: Closure) -> st
     if who := _supplier_of(symbol):
         # A library that does not link its supplier may rely on its having been loaded before.
         linked = any(owner_of(soname) == who for soname in closure.found)
-        return None if linked and who not in map(owner_of, absent) else who
+        # CUDA's libraries also come in through others, such as libtorch_cuda.so.
+        routes = {who} if who == "torch" else {who, "torch", None}
+        return None if linked and routes.isdisjoint(map(owner_of, absent)) else who
     if symbol.name.startswith("_Z"):
         # The namespaces of the suppliers that we know have been ruled out.
         absent = [name for name in absent if name in library.elf.needed and not owner_of(name)]
