@@ -136,8 +136,8 @@ def test_workers_take_jobs_until_they_are_lost(tmp_path, job, notes, monkeypatch
         assert [result(job(name)) for name in "cdef"] == [b"local"] * 4
         sharing.close()
     assert sharing.sent == ["a", "b"]
-    assert "going on without the workers" in notes
-    assert not any(note.startswith("f is left") for note in notes)
+    assert [note.split()[0] for note in notes if "is left to" in note] == ["broken", "c"]
+    assert any("without the workers" in note for note in notes)
 
 
 def test_an_absent_scheduler_leaves_the_work_here(job, notes, monkeypatch):

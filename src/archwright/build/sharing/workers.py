@@ -9,10 +9,11 @@ from archwright.build.sharing.job import WORKER_ROOT, Job, Tools
 from archwright.build.sharing.packing import job_archive, tools_archive
 from archwright.build.sharing.sccache import Server, Unreachable
 from archwright.core import progress
+from archwright.core.scheduler import Cost
 
 LARGEST_JOB = 2 * 10**9
 """sccache-dist counts cores and not memory, so hungrier jobs stay here."""
-_FAILURES_IN_A_ROW = 3
+_PROBE_SECONDS = 600
 _GATHER_SECONDS = 2
 
 
@@ -23,7 +24,8 @@ class Workers:
         self._starting = threading.Lock()
         self._changed = threading.Condition()
         self._waiting: list[Job] = []
-        self._failures = 0
+        self._probing = threading.Lock()
+        self._proven: set[str] = set()
         self.slots = self._count_cores()
         self._free_here, self._free_there = local_slots, self.slots
 
@@ -50,20 +52,40 @@ class Workers:
 
     def run(self, job: Job) -> bytes | None:
         """The job's result, or None if it must be done here, whatever the reason."""
+        if not self._ready_for(job.tools):
+            return None
         try:
-            server = self._server_for(job.tools)
-            result = server.exchange(job_archive(job), 300 + 5 * job.cost.seconds)
-            reason = "no worker took it to its end"
+            return self._send(job, 300 + 5 * job.cost.seconds)
         except Unreachable as error:
-            result, reason = None, error.message
-        with self._changed:
-            self._failures = 0 if result is not None else self._failures + 1
-            if result is None:
-                progress.note(f"{job.name} is left to this machine: {reason}")
-            if self._failures == _FAILURES_IN_A_ROW and self.slots:
-                self.slots = 0
-                progress.note("going on without the workers")
+            progress.note(f"{job.name} is left to this machine: {error.message}")
+            self._proven.discard(job.tools.key)
+            return None
+
+    def _send(self, job: Job, timeout: float) -> bytes:
+        result = self._server_for(job.tools).exchange(job_archive(job), timeout)
+        if result is None:
+            raise Unreachable("no worker took it to its end")
         return result
+
+    def _ready_for(self, tools: Tools) -> bool:
+        """Send an empty job, at first and after a failure, and give up if it does not come back.
+
+        It takes the tools along. The scheduler drops a job whose upload lasts over a minute, but
+        the worker keeps the tools, so a second try is quick.
+        """
+        probe = Job("probe", "", Cost(0, 0), tools, (), "empty", lambda: {"empty": b""})
+        with self._probing:
+            for last in (False, True):
+                if not self.slots or tools.key in self._proven:
+                    break
+                try:
+                    self._send(probe, _PROBE_SECONDS)
+                    self._proven.add(tools.key)
+                except Unreachable as error:
+                    if last:
+                        self.slots = 0
+                        progress.note(f"going on without the workers: {error.message}")
+        return self.slots > 0
 
     def _may_leave(self, job: Job) -> bool:
         return self.slots > 0 and self._free_there > 0 and job.cost.memory <= LARGEST_JOB

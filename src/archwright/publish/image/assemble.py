@@ -20,7 +20,7 @@ from archwright.publish.image.base import Base, find_base
 from archwright.publish.image.config import image_config, labels_for
 from archwright.publish.image.layers import COMPRESSOR, Layer, make_layer
 from archwright.publish.image.settings import RUNTIME, settings
-from archwright.publish.image.tree import Folder, Tree, inside, read_tree
+from archwright.publish.image.tree import Folder, Tree, inside, read_tree, without
 from archwright.publish.materials import Material
 from archwright.publish.release import Release
 from archwright.store import cache
@@ -96,7 +96,7 @@ def _trees(
 
     engine = stage("engine")  # First, so that an archive that does not fit is refused at once.
     writable = {inside(path): Folder(0o1777) for path in settings().container.writable}
-    yield "system", {**stage("system"), **writable}
+    yield "system", without(stage("system"), settings().leave_out) | writable
     yield "cuda", stage("cuda")
     yield "packages", stage("packages")
     yield "tools", tools.dependencies_tree(pins, recipe, lock.cpu, work / "tools")

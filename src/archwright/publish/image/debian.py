@@ -8,7 +8,6 @@ import os
 import re
 import struct
 from concurrent.futures import ThreadPoolExecutor
-from fnmatch import translate
 from pathlib import Path
 from shlex import join
 
@@ -18,7 +17,7 @@ from archwright.core.machine import Cpu, usable_cores
 from archwright.publish.image import oci
 from archwright.publish.image.programs import require
 from archwright.publish.image.settings import Debian
-from archwright.publish.image.tree import File, Folder, Link, Tree, read_tree
+from archwright.publish.image.tree import File, Folder, Link, Tree, read_tree, without
 from archwright.store.mirrors import without_credentials
 
 MIRROR = "ARCHWRIGHT_DEBIAN_MIRROR"
@@ -44,12 +43,8 @@ def debian_tree(debian: Debian, packages: list[str], cpu: Cpu, work: Path) -> Tr
         for files, state in pool.map(lambda deb: _unpack(deb, work / deb.stem), archives):
             tree.update(files)
             states.append(state)
-    unwanted = re.compile("|".join(map(translate, debian.leave_out)))
-    tree = {
-        name: entry
-        for name, entry in tree.items()
-        if not unwanted.match(name) or _is_licence(name, entry) or isinstance(entry, Folder)
-    }
+    licences = {name: entry for name, entry in tree.items() if _is_licence(name, entry)}
+    tree = without(tree, debian.leave_out) | licences
     tree.update({name: tree[source] for name, source in debian.copies.items()})
     tree.update({name.format(cpu=cpu): Link(target) for name, target in debian.links.items()})
     sources = re.sub(r"\[.*?\] ", "", (root / "etc/apt/sources.list").read_text())

@@ -29,6 +29,7 @@ class Container(Model):
 
 class Settings(Model):
     format: int = 1
+    leave_out: tuple[str, ...]
     debian: Debian
     container: Container
     latest: dict[Cpu, str]

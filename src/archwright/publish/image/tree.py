@@ -1,8 +1,10 @@
 """The files of a layer, without the owners, times and modes that they have on this machine."""
 
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from fnmatch import translate
 from pathlib import Path, PurePosixPath
 
 
@@ -47,6 +49,16 @@ def _walk(folder: Path, prefix: str) -> Iterator[tuple[str, Folder | File | Link
                 yield from _walk(path, f"{prefix}{entry.name}/")
             elif entry.is_file():
                 yield prefix + entry.name, File(path, bool(entry.stat().st_mode & 0o100))
+
+
+def without(tree: Tree, patterns: Iterable[str]) -> Tree:
+    """Leave out the files and links that match a shell pattern, in which `*` spans folders."""
+    unwanted = re.compile("|".join(map(translate, patterns)))
+    return {
+        name: entry
+        for name, entry in tree.items()
+        if isinstance(entry, Folder) or not unwanted.fullmatch(name)
+    }
 
 
 def in_order(tree: Tree) -> Tree:

@@ -1,0 +1,1 @@
+"""The benchmarks of building, which benchmarks/run.py runs."""

@@ -1,0 +1,88 @@
+"""Which files each build compiles, found by configuring it, and what each file costs."""
+
+import json
+import os
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass
+from functools import partial
+from pathlib import Path
+
+from archwright.build import costs
+from archwright.build.compiling import Compiler
+from archwright.build.configure import Workspace, configure, workspace
+from archwright.build.patching import parse_patch
+from archwright.build.request import Request
+from archwright.build.retarget.library import plan_library
+from archwright.build.source import official_files
+from archwright.core.files import write_atomically
+from archwright.core.scheduler import Cost, Scheduler
+from builds.measuring import MODELS, engine, kept
+
+RECORDED = Path(__file__).with_name("recorded")
+FLASH_ATTENTION = "vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so"
+
+
+@dataclass(frozen=True)
+class Survey:
+    ours: list[str]
+    baseline: list[str]
+    common: list[str]
+    """Compiled to 12.x machine code in both, from a source and headers that no patch touches."""
+    models: list[str]
+    models_attention: list[str]
+    """The FlashAttention 2 modules that --models keeps."""
+
+
+@contextmanager
+def configured(request: Request, *, patched: bool = True) -> Iterator[Workspace]:
+    patches = request.patches if patched else ()
+    recipe, folder = request.recipe, request.release_folder
+    with workspace(recipe, request.lock, patches, folder, "benchmark") as space:
+        yield configure(space, request.defines)
+
+
+def survey() -> Survey:
+    record = kept("survey.json")
+    if not record.is_file():
+        write_atomically(record, json.dumps(asdict(_survey())))
+    return Survey(**json.loads(record.read_text()))
+
+
+def _survey() -> Survey:
+    touched = {f"../src/{c.path}" for patch in engine().patches for c in parse_patch(patch)}
+    with configured(engine()) as space:
+        compiler = Compiler(space, Scheduler())
+        ours = [unit.name for unit in space.units]
+        reads = {unit.name: _normal(compiler.inputs(unit)) for unit in space.units}
+    with configured(engine(), patched=False) as space:
+        baseline = [unit.name for unit in space.units]
+        native = [unit.name for unit in space.units if _only_for_12x(unit.argv)]
+    common = [name for name in native if reads.get(name) and touched.isdisjoint(reads[name])]
+    with configured(few := engine(MODELS)) as space:
+        models = [unit.name for unit in space.units]
+    library = official_files(few.lock.official) / FLASH_ATTENTION
+    keep = partial(few.selection.keeps_module, FLASH_ATTENTION)
+    steps = enumerate(plan_library(library, few.recipe.target, keep), 1)
+    modules = [f"module {number}" for number, step in steps if step.fate == "assembled"]
+    return Survey(ours, baseline, common, models, modules)
+
+
+def _normal(names: list[str]) -> set[str]:
+    return {os.path.normpath(name) for name in names}
+
+
+def _only_for_12x(argv: tuple[str, ...]) -> bool:
+    return all(code.startswith("sm_12") for code in re.findall(r"code=(\w+)", " ".join(argv)))
+
+
+def our_costs() -> dict[str, Cost]:
+    """This machine's if it has compiled every file, and otherwise all from the release's record."""
+    recorded = costs.read_costs(engine().release_folder / "costs.toml")
+    measured = costs.measured_costs(engine().recipe)
+    return recorded | measured if measured.keys() >= set(survey().ours) else recorded
+
+
+def attention_costs() -> dict[str, Cost]:
+    return costs.read_costs(RECORDED / "flash-attention.toml")
