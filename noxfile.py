@@ -62,6 +62,14 @@ def plan(session: nox.Session, arch: str) -> None:
 
 @nox.session(default=False)
 @each_arch
+def gated(session: nox.Session, arch: str) -> None:
+    """Compile only the FP4, scaled_mm and MLA files that this architecture's gates select."""
+    install(session)
+    session.run("python", "tests/compile_gated.py", arch, *session.posargs)
+
+
+@nox.session(default=False)
+@each_arch
 def smoke(session: nox.Session, arch: str) -> None:
     """Prove the wheel on this machine's GPU."""
     forward(session, "smoke", "--arch", arch)

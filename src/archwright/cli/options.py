@@ -18,6 +18,17 @@ from archwright.store import downloads
 Command = Callable[..., None]
 Finder = Callable[[str | None, str | None, str | None, Path | None], RecipeFile]
 
+models_option = click.option(
+    "--models", multiple=True, help="Only the kernels of these: gpt-oss,qwen-vl."
+)
+wheel_folder_option = click.option(
+    "--out",
+    type=click.Path(file_okay=False, path_type=Path),
+    default="wheels",
+    show_default=True,
+    help="The folder for the wheel.",
+)
+
 
 def recipe_options(command: Command, find: Finder = find_recipe) -> Command:
     """Add --arch, --engine, --cpu and --recipe; the command gets a `recipe_file` instead."""

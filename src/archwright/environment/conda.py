@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 import rattler
+from rattler.exceptions import InstallerError
 
 from archwright.core.errors import ArchwrightError
 from archwright.store import cache, downloads
@@ -29,5 +30,5 @@ def install_conda(pins: Sequence[Pin], prefix: Path, final_prefix: Path | None =
 
     try:
         asyncio.run(install())
-    except rattler.exceptions.InstallerError as error:
+    except InstallerError as error:
         raise ArchwrightError(f"cannot install conda packages in {prefix}: {error}") from None

@@ -66,7 +66,9 @@ def make_driver_stub(home: Path, compiler: Path) -> Path:
     folder.mkdir(exist_ok=True)
     names = driver_functions(home / "include")
     source = folder / "stub.c"
-    source.write_text("".join(f"int {n}(void) {{ return {_STUB_LIBRARY_ERROR}; }}\n" for n in names))
+    source.write_text(
+        "".join(f"int {n}(void) {{ return {_STUB_LIBRARY_ERROR}; }}\n" for n in names)
+    )
     flags = ("-shared", "-fPIC", "-nostdlib", "-s", "-Wl,-soname,libcuda.so.1")
     process.run([compiler, *flags, "-x", "c", source.name, "-o", "libcuda.so"], cwd=folder)
     source.unlink()

@@ -25,7 +25,8 @@ def recipe_reference() -> str:
 
     def add(table: dict[str, Any], prefix: str) -> None:
         for key, field in table["properties"].items():
-            inner = field.get("$ref") or next(iter(field.get("patternProperties", {}).values()), {})
+            named: list[dict[str, Any]] = [*field.get("patternProperties", {}).values(), {}]
+            inner = field.get("$ref") or named[0]
             reference = inner if isinstance(inner, str) else inner.get("$ref")
             if reference:
                 name = key if isinstance(inner, str) else f"{key}.NAME"

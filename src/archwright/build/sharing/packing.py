@@ -52,7 +52,7 @@ def tools_archive(tools: Tools) -> Path:
     def make(folder: Path) -> None:
         progress.note("packing the compiler for the workers, once")
         with (
-            gzip_ng.open(folder / "tools.tar.gz", "wb", compresslevel=2) as stream,
+            gzip_ng.open(folder / "tools.tar.gz", "wb", compresslevel=2) as stream,  # type: ignore[no-untyped-call]
             tarfile.open(fileobj=stream, mode="w|") as archive,
         ):
             for place, file in system.items():

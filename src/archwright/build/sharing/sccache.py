@@ -98,7 +98,7 @@ class Server:
 
     def close(self) -> None:
         if self._thread.is_alive() and (self.folder / "socket").exists():
-            stop = [self._program, "--stop-server"]
+            stop = [str(self._program), "--stop-server"]
             process.run(stop, env=self._environment, timeout=15, check=False)
         shutil.rmtree(self.folder, ignore_errors=True)
 

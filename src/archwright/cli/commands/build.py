@@ -8,7 +8,13 @@ from archwright.build.custom.changes import Changes
 from archwright.build.pipeline import build_wheel
 from archwright.build.request import request_for
 from archwright.cli.build_report import explained, show_built
-from archwright.cli.options import download_options, recipe_options, scheduler_options
+from archwright.cli.options import (
+    download_options,
+    models_option,
+    recipe_options,
+    scheduler_options,
+    wheel_folder_option,
+)
 from archwright.cli.output import finish, json_option
 from archwright.cli.sharing_options import sharing_options
 from archwright.cli.source_options import source_options
@@ -22,14 +28,8 @@ from archwright.recipe.lock import write_lock
 @click.command("build")
 @recipe_options
 @source_options
-@click.option("--models", multiple=True, help="Only the kernels of these: gpt-oss,qwen-vl.")
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="wheels",
-    show_default=True,
-    help="The folder for the wheel.",
-)
+@models_option
+@wheel_folder_option
 @scheduler_options
 @download_options
 @sharing_options

@@ -8,7 +8,12 @@ import click
 from archwright.build.retarget.wheel import Job, RetargetedWheel, retarget_wheel
 from archwright.check.audit.targets import locate
 from archwright.cli.audit_report import show_audit
-from archwright.cli.options import download_options, scheduler_options
+from archwright.cli.options import (
+    download_options,
+    models_option,
+    scheduler_options,
+    wheel_folder_option,
+)
 from archwright.cli.output import duration, finish, json_option, say
 from archwright.cli.sharing_options import sharing_options
 from archwright.core.errors import InputError
@@ -67,19 +72,13 @@ def _show(made: RetargetedWheel, seconds: float) -> None:
 @click.option("--gpu", help="gb10, thor, b200, b300, rtx5090, h100, ...  [default: this machine's]")
 @click.option("--arch", help="Any architecture instead of a GPU, such as 12.0f or sm_89.")
 @click.option("--cpu", help="aarch64 or x86_64.  [default: the one beside that GPU]")
-@click.option("--models", multiple=True, help="Only the kernels of these: gpt-oss,qwen-vl.")
+@models_option
 @click.option(
     "--toolkit",
     type=click.Path(exists=True, file_okay=False, path_type=Path),
     help="A CUDA toolkit's folder.  [default: download the one that wrote the PTX]",
 )
-@click.option(
-    "--out",
-    type=click.Path(file_okay=False, path_type=Path),
-    default="wheels",
-    show_default=True,
-    help="The folder for the wheel.",
-)
+@wheel_folder_option
 @scheduler_options
 @download_options
 @sharing_options
