@@ -102,6 +102,14 @@ def arm_host(session: nox.Session) -> None:
 
 
 @nox.session(default=False)
+def arm_image(session: nox.Session) -> None:
+    """Take the GB10 image through a registry on loopback, and load the engine in it under qemu."""
+    install(session)
+    script = "tests/emulated/arm_image.py"
+    session.run("python", script, *session.posargs, env={"PYTHONPATH": "tests"})
+
+
+@nox.session(default=False)
 def benchmark(session: nox.Session) -> None:
     """Measure the figures in docs/performance.md."""
     install(session, "test")
