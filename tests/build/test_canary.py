@@ -93,6 +93,14 @@ def test_a_fork_recompiles_only_what_it_changed(canary_wheel, tmp_path, archwrig
         assert wheel.read("archwright_canary/__init__.py").endswith(b"MINE = 1\n")
 
 
+def test_a_first_patch_to_python_runs_no_cmake(canary_wheel, tmp_path, archwright):
+    canary_wheel("12.1a")
+    patch = tmp_path / "new.patch"
+    patch.write_text("--- /dev/null\n+++ b/archwright_canary/new.py\n@@ -0,0 +1 @@\n+NEW = 1\n")
+    outcome = archwright(*BUILD, "--patch", patch, "--out", tmp_path, "--json")
+    assert (outcome.status, "Configuring" in outcome.stderr) == (0, False)
+
+
 def test_a_compiler_error_is_shown_and_leaves_no_wheel(tmp_path, archwright):
     fork = canary_fork(tmp_path / "fork")
     commit(fork, {"csrc/scale.cu": "int broken = never_declared;\n"})

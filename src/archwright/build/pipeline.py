@@ -171,7 +171,7 @@ def _native_key(request: Request, space: Workspace) -> str:
             recipe.project.model_dump(mode="json", include={"targets", "defines", "borrow"}),
             request.defines,
             recipe.targets,
-            repr(request.lock.custom and request.lock.custom.externals),
+            repr(request.lock.custom.externals if request.lock.custom else {}),
             builder_digest(),
         ]
     )
