@@ -1,6 +1,7 @@
 import os
 import subprocess
 import sys
+import sysconfig
 from pathlib import Path
 
 import pytest
@@ -17,8 +18,9 @@ def test_installed_outside_the_checkout_it_builds_the_same_canary(tmp_path, cana
     assert list(site.glob("archwright/data/patches/0.35.0/*.patch"))
 
     def installed(*arguments):
-        command = [sys.executable, "-m", "archwright", *arguments]
-        env = os.environ | {"PYTHONPATH": str(site)}
+        """-S keeps an editable install out of the way."""
+        command = [sys.executable, "-S", "-m", "archwright", *arguments]
+        env = os.environ | {"PYTHONPATH": f"{site}:{sysconfig.get_path('purelib')}"}
         return subprocess.run(
             command, cwd=tmp_path, env=env, check=True, capture_output=True
         ).stdout

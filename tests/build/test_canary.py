@@ -53,7 +53,7 @@ def test_the_gate_keeps_fp4_from_other_gpus(canary_wheel, tmp_path):
 
 def test_a_cold_build_elsewhere_has_the_same_bytes(canary_wheel, tmp_path):
     wheel = canary_wheel("12.1a")
-    elsewhere = tmp_path / "another caché"
+    elsewhere = tmp_path / "another-caché"
     elsewhere.mkdir()
     for area in ("downloads", "unpacked", "conda"):
         (elsewhere / area).symlink_to(cache.area(area))
@@ -64,6 +64,15 @@ def test_a_cold_build_elsewhere_has_the_same_bytes(canary_wheel, tmp_path):
     assert (result["jobs"], result["sha256"]) == (3, sha256_file(wheel))
     again = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert "nothing has changed" in again.stderr
+
+
+def test_a_cache_path_with_a_space_is_refused_before_any_download(
+    tmp_path, monkeypatch, archwright
+):
+    monkeypatch.setenv("ARCHWRIGHT_CACHE", str(tmp_path / "my cache"))
+    outcome = archwright(*BUILD, "--out", tmp_path)
+    assert (outcome.status, "holds ' '" in outcome.stderr) == (2, True)
+    assert not list(tmp_path.glob("my cache/downloads/*"))
 
 
 def test_verify_rebuilds_cold_and_names_what_differs(canary_wheel, tmp_path, archwright):

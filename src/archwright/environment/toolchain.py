@@ -1,10 +1,12 @@
 """The compilers, CUDA, torch and CMake of a lock, installed once in the cache."""
 
 import os
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from archwright.core import progress
+from archwright.core.errors import InputError
 from archwright.core.files import digest_of
 from archwright.core.machine import Cpu, host_cpu
 from archwright.core.resources import data_folder
@@ -97,6 +99,12 @@ def toolchain_key(lock: Lock, host: Cpu) -> str:
 def ensure_toolchain(recipe: Recipe, lock: Lock, host: Cpu | None = None) -> Toolchain:
     """The toolchain that runs on `host` (default: this machine), installed from the lock alone."""
     cpu = host or host_cpu()
+    if unsafe := re.search(r"[^\w/.+@-]", str(cache.cache_root())):
+        raise InputError(
+            f"the cache's path {cache.cache_root()} holds {unsafe[0]!r}, "
+            "which CMake projects pass to the compiler unquoted",
+            fix="Set ARCHWRIGHT_CACHE to a path of letters, digits and . _ + @ -",
+        )
 
     def make(root: Path) -> None:
         with progress.step(f"Installing the toolchain for {lock.cpu} on {cpu}"):
