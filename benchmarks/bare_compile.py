@@ -3,8 +3,8 @@
     python benchmarks/bare_compile.py ENVIRONMENT [ARCH]
 
 The environment runs in new user, mount and network namespaces, under a root that holds only a shell
-and the libraries that manylinux promises. There FlashInfer builds and loads its sampler, and
-gpt-oss's tokenizer format is loaded.
+and the libraries that manylinux promises. There FlashInfer builds its sampler and loads it
+with a stub for the driver, and gpt-oss's tokenizer format is loaded.
 """
 
 import shutil
@@ -18,7 +18,7 @@ from archwright.environment.layout import find_runtime
 GLIBC = ("c.so.6", "m.so.6", "dl.so.2", "rt.so.1", "pthread.so.0", "util.so.1", "resolv.so.2")
 MANYLINUX = (*GLIBC, "gcc_s.so.1", "stdc++.so.6")
 INSIDE = """
-import os, resource, socket, time
+import ctypes, os, resource, socket, time
 print("interfaces:", [name for _, name in socket.if_nameindex()])
 print("/usr exists:", os.path.exists("/usr"), "/bin holds:", os.listdir("/bin"))
 from openai_harmony import HarmonyEncodingName, load_harmony_encoding
@@ -27,6 +27,7 @@ print("gpt-oss tokens:", encoding.encode("<|start|>user<|message|>Hello", allowe
 from flashinfer.jit.sampling import gen_sampling_module
 spec, started = gen_sampling_module(), time.monotonic()
 spec.build(need_lock=True)
+ctypes.CDLL(os.environ["CUDA_HOME"] + "/lib64/stubs/libcuda.so.1")
 spec.load(spec.jit_library_path).top_p_sampling_from_probs
 used = resource.getrusage(resource.RUSAGE_CHILDREN)
 print(f"sampler: {time.monotonic() - started:.0f} s, {used.ru_utime + used.ru_stime:.0f} CPU s, "
