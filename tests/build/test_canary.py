@@ -66,15 +66,6 @@ def test_a_cold_build_elsewhere_has_the_same_bytes(canary_wheel, tmp_path):
     assert "nothing has changed" in again.stderr
 
 
-def test_a_cache_path_with_a_space_is_refused_before_any_download(
-    tmp_path, monkeypatch, archwright
-):
-    monkeypatch.setenv("ARCHWRIGHT_CACHE", str(tmp_path / "my cache"))
-    outcome = archwright(*BUILD, "--out", tmp_path)
-    assert (outcome.status, "holds ' '" in outcome.stderr) == (2, True)
-    assert not list(tmp_path.glob("my cache/downloads/*"))
-
-
 def test_verify_rebuilds_cold_and_names_what_differs(canary_wheel, tmp_path, archwright):
     wheel = canary_wheel("12.1a")
     library = extracted(wheel, tmp_path)

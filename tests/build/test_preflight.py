@@ -16,6 +16,19 @@ def test_a_full_disk_stops_the_build_before_any_download(
     assert (outcome.status, "1.0 GB are free" in outcome.stderr) == (1, True)
 
 
+@pytest.mark.parametrize("command", ["build", "plan"])
+@pytest.mark.parametrize("free", [10**9, 10**12])
+def test_a_cache_path_with_a_space_is_refused_first_whatever_the_disk(
+    archwright, tmp_path, monkeypatch, command, free
+):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("ARCHWRIGHT_CACHE", str(tmp_path / "my cache"))
+    monkeypatch.setattr(shutil, "disk_usage", lambda _: SimpleNamespace(free=free))
+    outcome = archwright(command, "--engine", "canary", "--arch", "12.1a")
+    assert (outcome.status, "holds ' '" in outcome.stderr) == (2, True)
+    assert not list(tmp_path.glob("my cache/downloads/*"))
+
+
 def test_a_file_that_cannot_fit_in_memory_is_named():
     units = [SimpleNamespace(name="big.cu", cost=Cost(1, 9 * 10**9))]
     check_memory(units, 8 * 10**9)

@@ -27,6 +27,7 @@ from archwright.core.files import (
 from archwright.core.findings import Finding, passes
 from archwright.core.models import Model
 from archwright.core.scheduler import Scheduler
+from archwright.environment.toolchain import check_cache_path
 from archwright.gpu.catalog import gpu_with
 from archwright.store import cache, evidence
 
@@ -61,6 +62,7 @@ class Built(Model):
 def build_wheel(request: Request, out: Path, scheduler: Scheduler) -> Built:
     """Make the wheel in the folder `out`, where it appears only when whole and audited."""
     started = time.monotonic()
+    check_cache_path()
     out = out.resolve()
     record = cache.area("results") / f"{request.digest}.json"
     with cache.exclusive(record):

@@ -4,6 +4,7 @@ import codecs
 import hashlib
 import json
 import os
+import re
 import shutil
 import uuid
 from collections.abc import Iterator
@@ -63,6 +64,15 @@ def decode_text(data: bytes, path: str | Path) -> str:
             f"{path}, line {line}: not UTF-8 text", fix="Save the file as UTF-8."
         ) from error
     return text.replace("\r\n", "\n").replace("\r", "\n")
+
+
+def require_plain_path(path: Path, what: str, because: str, setting: str) -> None:
+    """Refuse a path that others' build scripts would split or expand, as they do not quote it."""
+    if odd := re.search(r"[^\w/.+@-]", str(path)):
+        raise InputError(
+            f"{what} cannot be at {path}: {because} unquoted, and this one holds {odd[0]!r}",
+            fix=f"Set {setting} to a path of letters, digits and . _ + @ -",
+        )
 
 
 def remove(path: Path) -> None:

@@ -4,7 +4,6 @@ No code of the target runs, so it can be made for another CPU and for another pa
 """
 
 import os
-import re
 import shutil
 from collections.abc import Collection
 from pathlib import Path
@@ -12,7 +11,7 @@ from typing import Literal
 
 from archwright.core import progress
 from archwright.core.errors import InputError
-from archwright.core.files import remove, sha256_file
+from archwright.core.files import remove, require_plain_path, sha256_file
 from archwright.environment.conda import install_conda
 from archwright.environment.cuda_home import driver_functions, make_cuda_home, packaged_cuda
 from archwright.environment.driver_stub import write_driver_stub
@@ -80,12 +79,7 @@ def make_runtime(
 
 
 def usable_path(folder: Path) -> Path:
-    if odd := re.search(r"[^\w/.+@-]", str(folder)):
-        raise InputError(
-            f"an environment cannot be at {folder}: FlashInfer passes its path to a shell "
-            f"unquoted, and this one holds {odd[0]!r}",
-            fix="Choose a path of letters, digits and . _ + @ -.",
-        )
+    require_plain_path(folder, "an environment", "FlashInfer passes its path to a shell", "--venv")
     if len(bytes(folder)) > MAX_PATH_BYTES:
         raise InputError(f"the path {folder} is longer than the limit of {MAX_PATH_BYTES} bytes")
     return folder

@@ -1,13 +1,11 @@
 """The compilers, CUDA, torch and CMake of a lock, installed once in the cache."""
 
 import os
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 from archwright.core import progress
-from archwright.core.errors import InputError
-from archwright.core.files import digest_of
+from archwright.core.files import digest_of, require_plain_path
 from archwright.core.machine import Cpu, host_cpu
 from archwright.core.resources import data_folder
 from archwright.environment.conda import install_conda
@@ -96,15 +94,15 @@ def toolchain_key(lock: Lock, host: Cpu) -> str:
     return f"{host}-{lock.cpu}-{digest_of([_LAYOUT, *(pin.sha256 for pin in pins)])[:16]}"
 
 
+def check_cache_path() -> None:
+    because = "CMake projects pass its path to the compiler"
+    require_plain_path(cache.cache_root(), "the cache", because, "ARCHWRIGHT_CACHE")
+
+
 def ensure_toolchain(recipe: Recipe, lock: Lock, host: Cpu | None = None) -> Toolchain:
     """The toolchain that runs on `host` (default: this machine), installed from the lock alone."""
     cpu = host or host_cpu()
-    if unsafe := re.search(r"[^\w/.+@-]", str(cache.cache_root())):
-        raise InputError(
-            f"the cache's path {cache.cache_root()} holds {unsafe[0]!r}, "
-            "which CMake projects pass to the compiler unquoted",
-            fix="Set ARCHWRIGHT_CACHE to a path of letters, digits and . _ + @ -",
-        )
+    check_cache_path()
 
     def make(root: Path) -> None:
         with progress.step(f"Installing the toolchain for {lock.cpu} on {cpu}"):
