@@ -4,7 +4,7 @@ import pytest
 
 from archwright.binary.fatbin import read_modules, read_payload
 from archwright.cli.plan_report import show_plan
-from support.gated_project import GatedProject, gate
+from support.gated_project import FILES, GatedProject, gate
 
 GEMM = gate("GEMM_ARCHS", "12.1a", "gemm.cu", "ENABLE_GEMM")
 
@@ -189,5 +189,40 @@ def test_guards_that_do_no_harm(project, files):
 
 
 def test_a_file_that_cannot_be_read_is_unchecked(project):
-    plan = project.plan(files={"norm.cu": '#include "../nowhere/missing.h"\n'})
-    assert "missing.h" in only(plan, "source-unread", "unchecked")
+    plan = project.plan(files={"norm.cu": "#define HEADER <cfenv>\n#include HEADER\n"})
+    assert "cfenv" in only(plan, "source-unread", "unchecked")
+
+
+@pytest.mark.parametrize("header", ["<cutlass/new.h>", '"new.h"', '"../nowhere/new.h"'])
+def test_a_missing_header(project, header):
+    plan = project.plan(GEMM, files={"ops.h": f"{FILES['ops.h']}#include {header}\n"})
+    message = only(plan, "missing-header")
+    assert f"csrc/ops.h:4 includes {header[1:-1]}," in message
+    assert "csrc/bindings.cpp, csrc/gemm.cu would not compile" in message
+    assert "new.h: No such file" in project.compile().stdout
+
+
+def test_a_header_in_a_folder_that_only_another_file_searches(project, tmp_path):
+    (tmp_path / "theirs.h").touch()
+    folder = f'set_property(SOURCE csrc/norm.cu PROPERTY INCLUDE_DIRECTORIES "{tmp_path}")'
+    files = {name: f'#include "theirs.h"\n{FILES[name]}' for name in ("norm.cu", "gemm.cu")}
+    message = only(project.plan(GEMM, folder, files=files), "missing-header")
+    assert ("gemm.cu" in message, "norm.cu" in message) == (True, False)
+
+
+@pytest.mark.parametrize(
+    ("lists", "text"),
+    [
+        ("", "#ifdef USE_ROCM\n#include <hip/hip_runtime.h>\n#endif"),
+        ("", "#include <cstdint>\n#ifndef INT64_MAX\n#include <fallback.h>\n#endif"),
+        (
+            "add_custom_command(OUTPUT made.h COMMAND touch made.h)\n"
+            "list(APPEND SOURCES made.h)\ninclude_directories(${CMAKE_BINARY_DIR})",
+            '#include "made.h"',
+        ),
+    ],
+    ids=["other platform", "outside macro", "generated"],
+)
+def test_absent_headers_that_do_no_harm(project, lists, text):
+    assert project.plan(lists, files={"norm.cu": f"{text}\n{FILES['norm.cu']}"}).findings == ()
+    assert compiled_images(project) == [{"sass 12.1a"}]

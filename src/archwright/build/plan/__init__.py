@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
+from functools import partial
 
 from packaging.version import Version
 
@@ -11,6 +12,7 @@ from archwright.build.plan.architectures import check_architectures, skipped_sou
 from archwright.build.plan.estimate import replay
 from archwright.build.plan.gates import Gates, read_gates
 from archwright.build.plan.guards import Guard, check_guards, read_guards
+from archwright.build.plan.headers import missing_header, report_missing, suspects
 from archwright.build.plan.linkage import Links, check_linkage, read_links
 from archwright.build.plan.outline import read_outline
 from archwright.build.plan.preprocess import PreprocessError, read_sources
@@ -34,6 +36,7 @@ def check_plan(configured: Workspace, scheduler: Scheduler | None = None) -> Pla
         trace=configured.trace,
         units=[Unit(u.target, u.name, u.source, u.argv, u.cost) for u in configured.units],
         preprocessor=configured.toolchain.tool("g++"),
+        environment=configured.environment(),
     )
     with progress.step("Checking the plan"):
         plan = plan_project(project, scheduler or Scheduler())
@@ -64,24 +67,32 @@ def plan_project(project: Project, scheduler: Scheduler) -> Plan:
 def _read_code(project: Project, gates: Gates, jobs: int) -> Iterator[Finding]:
     links: dict[Unit, Links] = {}
     guards: dict[Unit, list[Guard]] = {unit: [] for unit in project.units}
-    unread: dict[str, str] = {}
+    outside: dict[Unit, set[str]] = {}
+    unread: dict[Unit, str] = {}
     with read_sources(project) as sources:
 
         def read(unit: Unit) -> None:
             try:
-                links[unit] = read_links(read_outline(sources.preprocessed(unit)))
+                text = sources.preprocessed(unit)
+                outside[unit] = sources.outside_headers(text)
+                links[unit] = read_links(read_outline(text))
                 guards[unit] = read_guards(project, sources, unit)
             except PreprocessError as error:
-                unread[unit.name] = error.message
+                unread[unit] = error.message
 
         with ThreadPoolExecutor(jobs) as pool:
             list(pool.map(read, project.units))
+            doubted = [*suspects(project, outside), *unread]
+            scans = zip(doubted, pool.map(partial(missing_header, project), doubted), strict=True)
+            missing = {unit: found for unit, found in scans if found}
         yield from check_linkage(project, gates, sources, links)
     yield from check_guards(project, guards)
-    if names := sorted(unread):
+    yield from report_missing(missing)
+    reasons = {unit.name: why for unit, why in unread.items() if unit not in missing}
+    if names := sorted(reasons):
         yield Finding(
             "source-unread",
             "unchecked",
-            f"{some_of(names)} could not be preprocessed ({unread[names[0]]}). Guards there, and "
+            f"{some_of(names)} could not be preprocessed ({reasons[names[0]]}). Guards there, and "
             "undefined functions in the same library, are not checked.",
         )

@@ -75,6 +75,10 @@ class Sources:
             raise PreprocessError(fatal[0] if fatal else result.output.strip() or "no output")
         return text
 
+    def outside_headers(self, preprocessed: str) -> set[str]:
+        """The names that were given an empty header in that text."""
+        return set(re.findall(rf'^# 1 ".*/{self._scratch.name}/include/(.+)"', preprocessed, re.M))
+
     @cached_property
     def _folders(self) -> set[Path]:
         return {folder for path in self.written for folder in path.parents}

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -74,6 +74,8 @@ class Project:
     units: Sequence[Unit]
     preprocessor: Path
     """A GCC driver that runs on this machine."""
+    environment: Mapping[str, str] | None = None
+    """What the units' commands run with."""
 
     def locate(self, path: str) -> Path:
         """The file that a command line or the preprocessor means by `path`."""
