@@ -17,6 +17,7 @@ from archwright.build.configure import configure, workspace
 from archwright.build.request import request_for
 from archwright.cli.output import say, show_event, show_table
 from archwright.core import progress
+from archwright.core.errors import ArchwrightError
 from archwright.core.scheduler import Scheduler
 from archwright.gpu.catalog import find_driver
 from archwright.recipe.catalog import find_recipe
@@ -65,4 +66,7 @@ def main():
 
 
 if __name__ == "__main__":
-    sys.exit(main())
+    try:
+        sys.exit(main())
+    except ArchwrightError as error:
+        sys.exit(f"error: {error}")

@@ -25,11 +25,9 @@ def recipe_reference() -> str:
 
     def add(table: dict[str, Any], prefix: str) -> None:
         for key, field in table["properties"].items():
-            named: list[dict[str, Any]] = [*field.get("patternProperties", {}).values(), {}]
-            inner = field.get("$ref") or named[0]
-            reference = inner if isinstance(inner, str) else inner.get("$ref")
-            if reference:
-                name = key if isinstance(inner, str) else f"{key}.NAME"
+            named: dict[str, Any] = next(iter(field.get("patternProperties", {}).values()), {})
+            if reference := field.get("$ref") or named.get("$ref"):
+                name = key if "$ref" in field else f"{key}.NAME"
                 add(schema["$defs"][reference.rsplit("/", 1)[-1]], f"{prefix}{name}.")
                 continue
             default = field.get("default")
