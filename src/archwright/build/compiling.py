@@ -12,7 +12,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from archwright.build import costs, sharing
-from archwright.build.configure import Unit, Workspace
+from archwright.build.configure import Unit, Workspace, without_outputs
 from archwright.build.launcher import SOCKET
 from archwright.build.objects import ObjectCache, read_depfile
 from archwright.core import process, progress
@@ -21,7 +21,6 @@ from archwright.core.files import digest_of
 from archwright.core.scheduler import Cost, Scheduler, Stopped, killed_for_memory
 
 _PATH_MAP = "path-map.rsp"
-_OUTPUT_OPTIONS = ("-o", "-MF", "-MT")
 _ERROR = re.compile(
     r"\b(error|fatal)\b *(#\S+)?:|: (undefined reference to|multiple definition of)"
 )
@@ -54,9 +53,7 @@ class Compiler:
 
     def _command(self, unit: Unit) -> list[str]:
         """The unit's command with relative paths, without the options that name its outputs."""
-        words = [self._portable(word) for word in unit.argv]
-        named = {at + n for at, word in enumerate(words) if word in _OUTPUT_OPTIONS for n in (0, 1)}
-        words = [word for at, word in enumerate(words) if at not in named and word != "-MD"]
+        words = [self._portable(word) for word in without_outputs(unit.argv)]
         if words[0].endswith("nvcc"):
             seed = int(digest_of([unit.target, unit.name])[:7], 16)
             return [*words, f"-Xcompiler=@{_PATH_MAP}", f"--frandom-seed={seed}"]

@@ -25,6 +25,8 @@ from archwright.recipe.manifest import Patch
 from archwright.recipe.model import Recipe
 from archwright.store import cache
 
+_OUTPUT_OPTIONS = ("-o", "-MF", "-MT")
+
 
 @dataclass(frozen=True)
 class Unit:
@@ -37,6 +39,12 @@ class Unit:
     object: Path
     argv: tuple[str, ...]
     cost: Cost
+
+
+def without_outputs(argv: Sequence[str]) -> list[str]:
+    """A unit's command without the options that name its object and its list of headers."""
+    named = {at + n for at, word in enumerate(argv) if word in _OUTPUT_OPTIONS for n in (0, 1)}
+    return [word for at, word in enumerate(argv) if at not in named and word != "-MD"]
 
 
 @dataclass(frozen=True)

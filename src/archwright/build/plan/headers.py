@@ -9,11 +9,11 @@ import tempfile
 from collections.abc import Iterable, Iterator, Mapping, Set
 from pathlib import Path, PurePosixPath
 
+from archwright.build.configure import without_outputs
 from archwright.build.plan.project import Project, Unit, some_of
 from archwright.core import process
 from archwright.core.findings import Finding
 
-_OUTPUTS = ("-o", "-MF", "-MT")
 _SEARCHED = ("-I", "-isystem", "-iquote", "--options-file", "@")
 _LACKED = re.compile(r'error: #error lacks "(.+)"')
 _NOT_FOUND = re.compile(r"^(.+?):(\d+):\d+: fatal error: (.+): No such file or directory", re.M)
@@ -57,10 +57,7 @@ def _lacked(project: Project, unit: Unit, names: Iterable[str]) -> set[str]:
 
 def _scan(project: Project, unit: Unit, instead: str | None = None) -> str:
     """What the unit's command prints when it only lists the headers of the source or `instead`."""
-    argv = unit.argv
-    named = {at + n for at, word in enumerate(argv) if word in _OUTPUTS for n in (0, 1)}
-    left_out = ("-c", "-MD", str(unit.path))
-    command = [word for at, word in enumerate(argv) if at not in named and word not in left_out]
+    command = [word for word in without_outputs(unit.argv) if word not in ("-c", str(unit.path))]
     with tempfile.TemporaryDirectory(prefix="archwright-plan-") as scratch:
         source = unit.path
         if instead is not None:
