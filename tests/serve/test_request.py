@@ -54,6 +54,22 @@ def test_a_model_that_runs(serve, verdict, started):
     assert "FlashInfer's sampling, an estimated 4 min" in outcome.stderr
 
 
+@pytest.mark.parametrize("outcome", ["runs", "fails"])
+def test_what_a_rehearsal_compiled_is_not_compiled_again(
+    serve, verdict, runtime, tmp_path, outcome
+):
+    (library := tmp_path / "sampling.so").write_bytes(b"machine code")
+    compiles = [
+        Compile(compiler="FlashInfer", name=file.stem, files=3, cpu_seconds=240, library=str(file))
+        for file in (library, tmp_path / "pruned.so")
+    ]
+    verdict(outcome, compiles=compiles)
+    said = serve("--force").stderr
+    kept = {name: file.read_bytes() for name, file in runtime.warmed.items()}
+    assert kept == ({"sampling": b"machine code"} if outcome == "runs" else {})
+    assert ("compiles FlashInfer's pruned, an" in said) == (outcome == "runs")
+
+
 def test_a_setting_that_cures_a_fault_replaces_ours_but_not_the_users(serve, verdict, started):
     verdict("fails", works_with=MARLIN)
     assert "a rehearsal fails: the cause" in serve().stderr

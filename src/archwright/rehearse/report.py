@@ -31,6 +31,8 @@ class Compile(Model):
     """An estimate."""
     checked: bool = True
     """Whether the rehearsal compiled it, and judged its kernels."""
+    library: str | None = None
+    """Where the rehearsal keeps the FlashInfer module that it compiled."""
 
 
 class Attempt(Model):

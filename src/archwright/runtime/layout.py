@@ -15,6 +15,8 @@ from archwright.recipe.model import Recipe
 from archwright.runtime.official import OfficialWheel, WheelInfo, describe_wheel
 from archwright.store.pins import Sha256
 
+COMPILED_AHEAD = "flashinfer/data/aot"
+"""In site-packages. FlashInfer loads what it finds there without looking at sources."""
 DEFAULT_FOLDER = Path("vllm-env")
 SHARED_MEMORY_SHARE = 0.7
 """The part of the memory that vLLM gets where the GPU shares it with the CPU."""
@@ -81,7 +83,7 @@ class Runtime:
     @property
     def warmed(self) -> dict[str, Path]:
         """The FlashInfer modules that were compiled ahead, by name."""
-        return {file.stem: file for file in self.site.glob("flashinfer/data/aot/*/*.so")}
+        return {file.stem: file for file in self.site.glob(f"{COMPILED_AHEAD}/*/*.so")}
 
     @property
     def record_path(self) -> Path:

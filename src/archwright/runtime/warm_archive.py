@@ -21,7 +21,7 @@ from archwright.core.files import (
 )
 from archwright.core.machine import Cpu
 from archwright.core.models import Model, parse_json, validate
-from archwright.runtime.layout import Runtime, locked
+from archwright.runtime.layout import COMPILED_AHEAD, Runtime, locked
 from archwright.runtime.official import WheelInfo
 from archwright.runtime.site_packages import site_of
 from archwright.store import cache
@@ -130,8 +130,7 @@ def unpack_warm(path: Path, runtime: Runtime, manifest: WheelInfo) -> WarmIndex:
         index = _fitting_index(path, archive, manifest)
         folder = Path(temporary)
         _extract(path, archive, index, folder)
-        # FlashInfer loads what it finds here without looking at sources or compilers.
-        ahead = site_of(runtime.folder, locked(manifest)[0].python) / "flashinfer/data/aot"
+        ahead = site_of(runtime.folder, locked(manifest)[0].python) / COMPILED_AHEAD
         for name in index.files:
             inner = PurePosixPath(name)
             is_kernel = inner.parts[0] == KERNELS

@@ -27,6 +27,7 @@ from archwright.runtime.layout import Runtime, locked
 from archwright.serve.arguments import engine_arguments, is_set, options_in
 from archwright.serve.hub import small_files
 from archwright.serve.model import examine_model
+from archwright.serve.reuse import keep_modules
 from archwright.serve.settings import Serving, base_arguments, plan_serving
 
 
@@ -36,6 +37,8 @@ class Request:
     arguments: tuple[str, ...] = ()
     profile: str | None = None
     node_options: Mapping[str, Any] = field(default_factory=dict)
+    rehearsals: list[Rehearsal] = field(default_factory=list, compare=False)
+    """Those that were made so far, on a wheel or an environment of the same locked packages."""
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -82,6 +85,8 @@ class Request:
         """On an environment or a wheel. None where a rehearsal cannot tell."""
         if not self.files:
             return None
+        if isinstance(source, Runtime):
+            keep_modules(source, gpu.gpu, self.rehearsals)
         warmed = source.warmed if isinstance(source, Runtime) else {}
         plan = self.plan(locked(source)[0].engine, gpu.gpu, warmed)
         try:
@@ -99,6 +104,9 @@ class Request:
         if result.verdict == "unknown":
             progress.note(f"going on, though the rehearsal could not tell: {result.error}")
             return None
+        self.rehearsals.append(result)
+        if isinstance(source, Runtime):
+            keep_modules(source, gpu.gpu, [result])
         return result
 
     def accepts_wheel(self, wheel: Path, gpu: InstalledGpu, *, force: bool = False) -> bool:

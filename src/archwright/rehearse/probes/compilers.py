@@ -44,7 +44,7 @@ def _skip_long_compiles(module: Any) -> None:
         at_hand = spec.jit_library_path.exists()
         checked = at_hand or seconds <= float(os.environ["ARCHWRIGHT_COMPILE_SECONDS"])
         found = {"name": spec.name, "files": files, "cpu_seconds": seconds, "checked": checked}
-        report("flashinfer", found)
+        report("flashinfer", found | {"library": str(spec.jit_library_path) if checked else None})
         if not checked:
             return NotCompiled()
         if not at_hand:
