@@ -3,7 +3,7 @@
 import os
 import re
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -26,6 +26,14 @@ class ModelFacts:
     experts: str | None = None
     """The format of its experts; None if it has none."""
     template: str | None = None
+    cache: str = "plain"
+    """How it keeps keys and values: plain, fp8 or latent."""
+
+    def with_cache_type(self, option: object) -> "ModelFacts":
+        """As `--kv-cache-dtype` changes it."""
+        if option in (None, "auto") or self.cache == "latent":
+            return self
+        return replace(self, cache="fp8" if str(option).startswith("fp8") else "plain")
 
 
 def short_name(model: str | Path) -> str:
@@ -58,7 +66,14 @@ def examine_model(
         frozenset(found for _, found in layers),
         experts if any(merged.get(key) for key in _EXPERT_COUNTS) else None,
         _template(folder),
+        "latent" if merged.get("kv_lora_rank") else _cache_format(quantization),
     )
+
+
+def _cache_format(quantization: dict[str, Any]) -> str:
+    named = str(quantization.get("kv_cache_quant_algo")).upper() == "FP8"
+    bits = _table(quantization, "kv_cache_scheme").get("num_bits")
+    return "fp8" if named or bits == 8 else "plain"
 
 
 def _json(path: Path) -> dict[str, Any]:

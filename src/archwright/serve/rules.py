@@ -51,12 +51,14 @@ class SettingRule(Model):
     not_formats: tuple[str, ...] = ()
     experts: tuple[str, ...] = ()
     """The model has experts in one of these formats."""
+    caches: tuple[str, ...] = ()
+    """The model keeps its keys and values in one of these ways."""
     template: re.Pattern[str] | None = None
     """Searched for in the chat template."""
     name: re.Pattern[str] | None = None
     """Searched for in the model's name, in place of `template` when there is none."""
     until_warm: str | None = None
-    """The FlashInfer module that the options avoid. Once it is compiled, they are left out."""
+    """A shell pattern for the FlashInfer module that the options avoid, until it is compiled."""
 
     def applies(self, model: ModelFacts, gpu: Gpu, warmed: Collection[str]) -> bool:
         if self.template and model.template is None:
@@ -70,7 +72,8 @@ class SettingRule(Model):
             and _any_fits(self.formats, model.formats)
             and _any_fits(self.experts, [model.experts or ""])
             and model.formats.isdisjoint(self.not_formats)
-            and self.until_warm not in warmed
+            and _any_fits(self.caches, [model.cache])
+            and not (self.until_warm and _any_fits([self.until_warm], warmed))
         )
 
 

@@ -94,6 +94,7 @@ def plan_serving(
     files = settings_files(release, gpu, name)
 
     own = options_in(arguments)
+    facts = facts.with_cache_type(own.get("kv-cache-dtype"))
     taken, settings = dict(own), []
 
     def offer(options: Mapping[str, Any], reason: str, avoids: str | None = None) -> None:
