@@ -85,13 +85,13 @@ def gpus(tmp_path, monkeypatch, empty_cache):
 def make_engine(tmp_path, monkeypatch, libraries, gpus):
     monkeypatch.setenv("LD_LIBRARY_PATH", str(libraries / "driver"))
 
-    def make(kernels="native", without=None):
+    def make(kernels="native", without=None, more=()):
         project = find_recipe("9.0a", "0.35.0").recipe.project
         files = {
             f"{name.replace('.', '/')}.abi3.so": libraries / "plain.so"
             for name in project.extensions
         }
-        files["vllm/__init__.py"] = ""
+        files |= {"vllm/__init__.py": "", **dict(more)}
         files["vllm/kernels.abi3.so"] = libraries / f"{kernels}.so"
         files["vllm/entrypoints/cli/main.py"] = Path(support.wheels.__file__).with_name(
             "mock_server.py"

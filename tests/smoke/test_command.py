@@ -7,6 +7,7 @@ import pytest
 
 from archwright.core.files import sha256_file
 from archwright.store.evidence import proofs_of
+from support.auditing import manifest
 
 SPARK = "0, NVIDIA GB10, 12.1, 580.95.05, [N/A]"
 
@@ -46,6 +47,19 @@ def test_a_hidden_gpu_is_not_used(archwright, gpus, monkeypatch):
     assert "does not run on" in archwright("smoke", "--arch", "gb10").stderr
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     assert "hides every GPU" in archwright("smoke", "--arch", "gb10").stderr
+
+
+@pytest.mark.parametrize(
+    ("made", "status"),
+    [
+        ({}, "unselected"),
+        ({"models": ("gpt-oss",)}, "inapplicable"),
+        ({"made_by": "retarget"}, "inapplicable"),
+    ],
+)
+def test_patched_kernels_are_asked_only_of_a_whole_build(smoke, make_engine, made, status):
+    outcome = smoke(make_engine(more=manifest(**made)), "--only", "load/extensions")
+    assert checks(outcome)["kernels/int8-zero-points"]["status"] == status
 
 
 def test_a_partial_pass_is_reported_as_one(smoke, make_engine, tmp_path):

@@ -66,6 +66,8 @@ class Planner:
             why = None
             if kernel.majors and self.gpu.capability[0] not in kernel.majors:
                 why = "needs compute capability " + " or ".join(f"{n}.x" for n in kernel.majors)
+            if kernel.whole_build and not subject.is_whole_build:
+                why = "needs a wheel that was built from source, without --models"
             arguments = {"case": kernel.case, "extensions": kernel.extensions}
             cost = _NVCC if kernel.compiles else _LIGHT
             yield self._check(f"kernels/{name}", "operators:compare", cost, arguments, why)

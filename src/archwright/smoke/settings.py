@@ -32,6 +32,8 @@ class Kernel(Model):
     """The major compute capabilities that have this kernel; empty for all."""
     rehearse: bool = False
     """Also bind its calls to the operators' schemas in the load level, whatever the GPU."""
+    whole_build: bool = False
+    """Only a wheel that was built from source, without --models, is sure to have it."""
     compiles: bool = False
     """It runs nvcc, so it needs the time and memory of a model."""
 

@@ -15,7 +15,7 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import sha256_file
 from archwright.core.scheduler import Cost
 from archwright.gpu.detect import InstalledGpu
-from archwright.recipe.manifest import require_manifest
+from archwright.recipe.manifest import FILE_NAME, read_manifest, require_manifest
 from archwright.runtime.create import make_runtime
 from archwright.runtime.install import compatibility_findings
 from archwright.runtime.layout import Runtime
@@ -29,6 +29,12 @@ class Subject:
     site: Path
     files: tuple[str, ...]
     """The engine's, relative to `site`."""
+
+    @property
+    def is_whole_build(self) -> bool:
+        paths = (self.site / name for name in self.files if name.endswith(f"-info/{FILE_NAME}"))
+        manifest = next((read_manifest(path.parent) for path in paths), None)
+        return bool(manifest and manifest.made_by == "build" and not manifest.models)
 
     def modules(self, gpu: InstalledGpu) -> list[dict[str, Any]]:
         """The request of the probe that loads them. One that pruning has emptied is left out."""

@@ -1,6 +1,7 @@
-"""CUTLASS matrix products in FP8 and NVFP4. Row counts are chosen to reach each tile size."""
+"""CUTLASS matrix products in FP8, INT8 and NVFP4. The row counts reach each tile size."""
 
 from collections.abc import Iterator
+from itertools import product
 
 import torch
 from torch import Tensor
@@ -46,6 +47,29 @@ def block_scaled_mm(device: str) -> Iterator[Pair]:
         plain = numerics.from_block_fp8(x, scales, rows=1)
         expected = plain @ numerics.from_block_fp8(weight, weight_scales).T
         yield Pair(f"cutlass_scaled_mm with block scales, of {rows} rows", out, expected)
+
+
+def zero_point_mm(device: str) -> Iterator[Pair]:
+    weight = torch.randint(-127, 128, (COLUMNS, DEPTH), dtype=torch.int8)
+    weight_scales, bias = (torch.rand(1, COLUMNS) + 0.5) / 128, normal(COLUMNS) * 8
+    sums = weight.sum(dim=1, dtype=torch.int32)[None]
+    for rows, per_token in product((1, 24, 50, 100, 300), (False, True)):
+        x = torch.randint(-128, 128, (rows, DEPTH), dtype=torch.int8)
+        scales = (torch.rand(rows, 1) + 0.5) / 128
+        zeros = torch.randint(20, 60, (rows if per_token else 1, 1), dtype=torch.int32)
+        out = _output(rows, device)
+        torch.ops._C.cutlass_scaled_mm_azp(
+            out,
+            x.to(device),
+            weight.to(device).T,
+            scales.to(device),
+            weight_scales.to(device),
+            (sums if per_token else sums * zeros).to(device),
+            zeros.to(device) if per_token else None,
+            bias.to(device),
+        )
+        expected = (x.float() - zeros) @ weight.float().T * scales * weight_scales + bias.float()
+        yield Pair(f"cutlass_scaled_mm_azp of {rows} rows and {len(zeros)} zeros", out, expected)
 
 
 def from_nvfp4(packed: Tensor, tiled_scales: Tensor, gain: Tensor) -> Tensor:

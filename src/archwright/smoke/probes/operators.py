@@ -1,4 +1,4 @@
-"""Runs one case of `pointwise`, `matmul`, `attention` or `compilers`, or rehearses its calls."""
+"""Runs one case of kernels, such as `matmul:nvfp4`, or rehearses its calls."""
 
 import importlib
 from collections.abc import Iterable
