@@ -34,7 +34,7 @@ def extracted(wheel, folder):
 def test_the_spark_wheel_is_native_portable_and_names_no_folder(canary_wheel, tmp_path):
     wheel = canary_wheel("12.1a")
     assert (
-        wheel.name == "archwright_canary-1.0+cu130.sm121a.1-cp311-abi3-manylinux_2_28_aarch64.whl"
+        wheel.name == "archwright_canary-1.0+cu130.sm121a.2-cp311-abi3-manylinux_2_28_aarch64.whl"
     )
     library = extracted(wheel, tmp_path)
     images = [[(i.kind, i.arch.sm) for i in module.images] for module in read_modules(library)]

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import pytest
 
+from archwright.binary.cubin import read_cubin
 from archwright.binary.wheel import Wheel
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
@@ -24,7 +25,7 @@ from support.cuda import (
     relocatable_library,
 )
 from support.loopback import forget_settings, serving
-from support.retargeting import FOREIGN, MIXED, PTX_ONLY, ROOMY, listed_by_cuobjdump
+from support.retargeting import FOREIGN, MIXED, PTX_ONLY, ROOMY, cubins, listed_by_cuobjdump
 from support.wheels import HOST_PLATFORM, make_wheel
 
 FA2 = "vllm/vllm_flash_attn/_vllm_fa2_C.abi3.so"
@@ -168,6 +169,20 @@ def test_the_official_wheel_gets_the_patches_of_python_alone(retarget, pinned, m
     with Wheel(Path(result["wheel"])) as made:
         assert (made.read("vllm/a.py"), made.read("vllm/b.py")) == (b"new\n", b"old\n")
     assert (read_manifest(made.path).patches, result["verdict"]) == ((fix,), "passed")
+
+
+@pytest.mark.parametrize("caller", ["", "from .flash_attn_interface import sparse_attn_func\n"])
+def test_a_kernel_is_removed_only_while_nothing_calls_it(retarget, pinned, caller):
+    sparse = Kernels("compute_80", "flash_fwd_sparse_kernel")
+    wheel = pinned({CORE: WHOLE, FA2: [attention(64), sparse]}, {"vllm/model.py": caller})
+    outcome = retarget(wheel, "--json")
+    assert not [each for each in outcome.json["findings"] if "trap" in each["code"]]
+    with Wheel(Path(outcome.json["wheel"])) as made:
+        library = made.extract(FA2, made.path.with_name("attention.so"))
+    (kernel,) = read_cubin(cubins(library)[1]).kernels.values()
+    declared = any(each.search(kernel.name) for each in read_manifest(made.path).unreachable)
+    assert kernel.only_traps == declared == (not caller)
+    assert ("also in vllm/model.py" in outcome.stderr) == bool(caller)
 
 
 def test_another_build_of_the_release_gets_no_lock(retarget, tmp_path):

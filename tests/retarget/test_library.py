@@ -17,6 +17,7 @@ from support.retargeting import (
     MIXED,
     PTX_ONLY,
     ROOMY,
+    cubins,
     listed_by_cuobjdump,
     local_assembler,
     registered_modules,
@@ -42,12 +43,6 @@ def retarget(source, arch="12.1a", *, to="out.so", assembler=None, scheduler=Non
 def stored_modules(path):
     data = path.read_bytes()
     return [data[each.offset : each.offset + each.size] for each in fatbin.read_modules(path)]
-
-
-def cubins(path):
-    with path.open("rb") as stream:
-        images = [image for module in fatbin.read_modules(stream) for image in module.images]
-        return [fatbin.read_payload(stream, image) for image in images]
 
 
 def layout(path):

@@ -56,6 +56,8 @@ def test_a_patch_that_is_upstream_serves_those_that_need_it(source):
         ("pkg/select.py has `if thor`", "pkg/select.py does not have `if thor`"),
         ("pkg/gone.py has `topk()`", "pkg/gone.py does not have"),
         ("only pkg/select.py,\n  pkg/gone.py have `topk()`", None),
+        ("nothing in pkg has `sort()`", None),
+        ("nothing in pkg has `topk()`", "`topk()` is also in pkg/select.py"),
         ("only pkg/gone.py has `topk()`", "`topk()` is also in pkg/select.py"),
     ],
 )

@@ -5,6 +5,7 @@ import subprocess
 import sys
 from functools import cache
 
+from archwright.binary import fatbin
 from archwright.retarget.assembler import assembler_at
 from support.cuda import Kernels, cuda_home, cuda_library, cuda_tool, run
 
@@ -52,3 +53,9 @@ def listed_by_cuobjdump(path):
     argv = [cuda_tool("cuobjdump"), "-lelf", "-lptx", path]
     output = subprocess.run(argv, capture_output=True, text=True, check=False).stdout
     return re.findall(r"sm_\w+\.(?:cubin|ptx)", output)
+
+
+def cubins(path):
+    with path.open("rb") as stream:
+        images = [image for module in fatbin.read_modules(stream) for image in module.images]
+        return [fatbin.read_payload(stream, image) for image in images]

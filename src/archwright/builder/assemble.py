@@ -98,4 +98,5 @@ def _manifest(
         models=selection.names if selection else (),
         left_out=selection.left_out if selection else (),
         rehearsed={name: needs.model_dump() for name, needs in rehearsed.items()} or None,
+        unreachable=next((each.unreachable for each in reused.values() if each.retargeted), ()),
     )

@@ -1,5 +1,6 @@
 """The files that come from the official wheel, made native for the GPU."""
 
+import re
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from archwright.builder.request import Request
 from archwright.core.errors import InputError
 from archwright.core.scheduler import Scheduler
 from archwright.retarget import assembler_from, retarget_library
+from archwright.retarget.rules import Rules, read_rules
 from archwright.source.prepare import official_files
 
 
@@ -17,6 +19,8 @@ class Reused:
     external: str
     file: Path
     retargeted: bool = False
+    unreachable: tuple[re.Pattern[str], ...] = ()
+    """The names of the kernels that retargeting replaced with a trap."""
 
 
 def _is_omitted(request: Request, name: str) -> bool:
@@ -47,20 +51,30 @@ def reused_files(request: Request) -> dict[str, Reused]:
     return found
 
 
-def native_externals(request: Request, folder: Path, scheduler: Scheduler) -> dict[str, Reused]:
+def retarget_rules(request: Request, source: Path) -> Rules:
+    """The release's rules describe its own wheel, and none that a fork takes its externals from."""
+    official, recipe = request.lock.official, request.recipe
+    own = official and official.version == recipe.engine
+    return read_rules(request.release_folder if own else None).proven_in(source, recipe.target)
+
+
+def native_externals(
+    request: Request, folder: Path, scheduler: Scheduler, rules: Rules | None = None
+) -> dict[str, Reused]:
     """`reused_files`, with each library that needed it replaced by a retargeted one in `folder`."""
-    files = reused_files(request)
+    files, arch, known = reused_files(request), request.recipe.target, rules or Rules()
     pin = request.lock.hosts[request.host].assembler
     assembler = assembler_from(pin) if pin and files else None
+    reaches = partial(known.reaches, arch)
 
     def retarget(name: str) -> Reused:
         keep = partial(request.selection.keeps_module, name) if request.selection else None
         source, result = files[name], folder / name
         result.parent.mkdir(parents=True, exist_ok=True)
         done = retarget_library(
-            source.file, result, request.recipe.target, assembler, scheduler, keep
+            source.file, result, arch, assembler, scheduler, keep, reaches=reaches
         )
-        return Reused(source.external, result, retargeted=True) if done.changed else source
+        return Reused(source.external, result, True, known.patterns) if done.changed else source
 
     libraries = [name for name in files if name.endswith(".so") and is_elf(files[name].file)]
     return files | dict(zip(libraries, scheduler.map(retarget, libraries), strict=True))

@@ -8,7 +8,7 @@ from pathlib import Path
 from archwright.builder import preflight
 from archwright.builder.assemble import assemble, files_under, package_folder
 from archwright.builder.compiling import Compiler, build_and_install
-from archwright.builder.externals import Reused, native_externals
+from archwright.builder.externals import Reused, native_externals, retarget_rules
 from archwright.builder.request import Request, builder_digest
 from archwright.builder.reuse_check import check_reuse
 from archwright.check.audit import audit
@@ -135,7 +135,8 @@ def _binaries(
     reused: dict[str, Reused] = {}
 
     def retarget() -> None:
-        reused.update(native_externals(request, space.root / "retargeted", scheduler))
+        rules = retarget_rules(request, space.source)
+        reused.update(native_externals(request, space.root / "retargeted", scheduler, rules))
 
     def compile_into(folder: Path) -> None:
         compiler = _planned(request, space, scheduler)

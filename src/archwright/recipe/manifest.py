@@ -1,5 +1,6 @@
 """The manifest inside each wheel that we make: how it was made, and from what."""
 
+import re
 from pathlib import Path
 from typing import Literal
 
@@ -55,6 +56,8 @@ class Manifest(Model):
     """Kernel families that `models` left out on purpose."""
     rehearsed: dict[str, dict[str, tuple[str, ...]]] | None = None
     """What a rehearsal found that each of `models` needs, for those that models.toml lacks."""
+    unreachable: tuple[re.Pattern[str], ...] = ()
+    """Retargeting left a trap for kernels with such names, which the engine never launches."""
 
     def to_bytes(self) -> bytes:
         return stable_json(self).encode() + b"\n"

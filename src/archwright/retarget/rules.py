@@ -5,10 +5,14 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from archwright.check.audit.kernels import OnGpus
+from archwright.core import progress
 from archwright.core.findings import Finding
 from archwright.core.models import Model
 from archwright.gpu.arch import Arch
 from archwright.recipe.catalog import read_release_data
+from archwright.source.premises import parse_premise
+
+FILE_NAME = "retarget.toml"
 
 
 class PtxRule(OnGpus):
@@ -19,16 +23,39 @@ class PtxRule(OnGpus):
         return self.holds_on(arch.capability) and bool(self.kernel.search(kernel))
 
 
+class Unreachable(PtxRule):
+    assumes: tuple[str, ...] = ()
+    """Premises about the engine's Python, written as in a patch."""
+
+    def broken_in(self, source: Path) -> str | None:
+        premises = [parse_premise(text, FILE_NAME) for text in self.assumes]
+        return next(filter(None, (premise.broken_in(source) for premise in premises)), None)
+
+
 class Fault(PtxRule):
     message: str
 
 
 class Rules(Model):
     format: int = 1
-    unreachable: tuple[PtxRule, ...] = ()
+    unreachable: tuple[Unreachable, ...] = ()
     """Kernels that the engine never launches on `gpus`."""
     faults: tuple[Fault, ...] = ()
     """Kernels that the engine launches, but whose PTX cannot work."""
+
+    def proven_in(self, source: Path, arch: Arch) -> "Rules":
+        """With only the `unreachable` rules for `arch` whose premises hold in `source`."""
+        proven = []
+        for rule in (rule for rule in self.unreachable if rule.holds_on(arch.capability)):
+            if reason := rule.broken_in(source):
+                progress.note(f"assembling kernels that the release never launches, as {reason}")
+            else:
+                proven.append(rule)
+        return self.model_copy(update={"unreachable": tuple(proven)})
+
+    @property
+    def patterns(self) -> tuple[re.Pattern[str], ...]:
+        return tuple(rule.kernel for rule in self.unreachable)
 
     def reaches(self, arch: Arch, kernel: str) -> bool:
         return not any(rule.covers(kernel, arch) for rule in self.unreachable)
@@ -44,4 +71,4 @@ class Rules(Model):
 
 
 def read_rules(release_folder: Path | None) -> Rules:
-    return read_release_data(Rules, release_folder, "retarget.toml") or Rules()
+    return read_release_data(Rules, release_folder, FILE_NAME) or Rules()

@@ -33,7 +33,7 @@ from archwright.retarget.library import (
 )
 from archwright.retarget.original import Original, examine
 from archwright.retarget.python_fixes import fix_python
-from archwright.retarget.rules import read_rules
+from archwright.retarget.rules import Rules, read_rules
 from archwright.source.kernel_selection import Selection, select_models
 from archwright.store import cache, evidence
 from archwright.store.pins import Pin
@@ -82,10 +82,11 @@ def retarget_wheel(job: Job, out: Path, scheduler: Scheduler) -> RetargetedWheel
             _check(job, original, fates)
             findings = _inherited(job, original, plans, fates)
             fixes = fix_python(original, folder / "python")
+            rules = _proven_rules(job, original, folder / "source")
         out.mkdir(parents=True, exist_ok=True)
         assembler, pins = _assembler(job, original, plans)
         omitted = _omitted(original, plans)
-        reaches = partial(read_rules(original.release_folder).reaches, job.arch)
+        reaches = partial(rules.reaches, job.arch)
 
         def retarget(name: str) -> tuple[Path, Retargeted]:
             source, keep = original.libraries[name], _keep(selection, name)
@@ -101,7 +102,7 @@ def retarget_wheel(job: Job, out: Path, scheduler: Scheduler) -> RetargetedWheel
         with progress.step("Writing the wheel"):
             manifest = repacking.describe(
                 original, job.arch, selection, changed, omitted, pins, fixes.patches
-            )
+            ).model_copy(update={"unreachable": rules.patterns})
             path = repacking.repack(original, manifest, changed | fixes.files, out.resolve())
 
     digest = sha256_file(path)
@@ -131,6 +132,14 @@ def _work_folder(job: Job) -> Iterator[Path]:
             yield folder
         finally:
             remove(folder)
+
+
+def _proven_rules(job: Job, original: Original, folder: Path) -> Rules:
+    rules, wheel = read_rules(original.release_folder), original.wheel
+    for name in wheel.members if any(rule.assumes for rule in rules.unreachable) else ():
+        if name.endswith(".py"):
+            wheel.extract(name, folder / name)
+    return rules.proven_in(folder, job.arch)
 
 
 def _selection(job: Job, original: Original) -> Selection | None:

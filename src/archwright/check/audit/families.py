@@ -83,8 +83,11 @@ def judge_families(package: Package, kernels: Kernels, machine: Machine) -> dict
         name: Verdict(name, family, family.holds_on(machine.gpu.capability))
         for name, family in families.items()
     }
+    unreachable = package.manifest.unreachable if package.manifest else ()
     for library in package.libraries:
-        for module, bodies in zip(library.modules, library.bodies, strict=True):
+        for module, found in zip(library.modules, library.bodies, strict=True):
+            traps = (name for name in found.traps if not any(p.search(name) for p in unreachable))
+            bodies = found._replace(traps=tuple(traps))
             name, part = _home(kernels, library.name, "\n".join(bodies.names))
             member = _member(part, module, bodies, families[name], kernels, machine)
             verdicts[name].members.append(member)
