@@ -42,7 +42,13 @@ def diagnose() -> list[Figure]:
     return script("diagnose")
 
 
-LONG = [compile_time.baseline, compile_time.full, compile_time.full_models, machines.two_machines]
+LONG = [
+    compile_time.attention,
+    compile_time.baseline,
+    compile_time.full,
+    compile_time.full_models,
+    machines.two_machines,
+]
 FROM_RECORDS = [compile_time.cold, compile_time.models, compile_time.schedule]
 """These take no time, and follow what the others have measured, so they are never kept."""
 OTHERS = [rebuilds.rebuilds, isolation.memory_cap, isolation.offline, machines.sharing]

@@ -2,7 +2,7 @@
 
     ENVIRONMENT/bin/python benchmarks/throughput.py MODEL_FOLDER [vLLM's arguments]
 
-Run it with no arguments, and with those that `archwright serve --dry-run` prints for the engine.
+Run it with no arguments, and with those that `archwright serve --dry-run` prints.
 """
 
 import json
@@ -12,9 +12,10 @@ import sys
 import time
 from pathlib import Path
 
-from vllm import LLM, SamplingParams
-from vllm.engine.arg_utils import EngineArgs
-from vllm.utils.argparse_utils import FlexibleArgumentParser
+sys.path.insert(0, str(Path(__file__).parents[1] / "src/archwright/rehearse"))
+
+from probes import workload
+from vllm import LLM, EngineArgs, SamplingParams
 
 LOADS = {"decode, 1": (1, 64, 256), "decode, 32": (32, 64, 256), "prefill, 4": (4, 8000, 1)}
 """The requests, and the prompt's and the answer's tokens of each."""
@@ -31,11 +32,10 @@ def rate(engine: LLM, requests: int, prompt: int, answer: int) -> float:
 
 
 def main(model: str, *arguments: str) -> None:
-    parser = EngineArgs.add_cli_args(FlexibleArgumentParser())
-    words = ["--model", model, "--load-format", "dummy", *arguments]
+    parsed = workload.parse(workload.serve_parser(), model, arguments)
     if not any(Path(model).glob("tokenizer*")):
-        words.append("--skip-tokenizer-init")
-    engine = LLM.from_engine_args(EngineArgs.from_cli_args(parser.parse_args(words)))
+        parsed.skip_tokenizer_init, parsed.reasoning_parser = True, ""
+    engine = LLM.from_engine_args(EngineArgs.from_cli_args(parsed))
     medians = {}
     for name, load in LOADS.items():
         rate(engine, *load)

@@ -1,25 +1,32 @@
 """CPU and wall time of cold builds, beside upstream's own CMake project for 12.1a."""
 
 import threading
-from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 from archwright.builder.compiling import Compiler
 from archwright.core.files import write_atomically
 from archwright.core.machine import usable_cores, usable_memory
-from archwright.core.scheduler import Cost, Scheduler
+from archwright.core.scheduler import Scheduler
 from archwright.plan.configure import Unit
 from archwright.plan.estimate import replay
+from archwright.retarget import assembler_from, retarget_library
 from archwright.source import costs
+from archwright.source.prepare import official_files
 from archwright.store import cache
 from builds.measuring import COMPILED, ENGINE, MODELS, Figure, archwright, engine, kept, scratch
-from builds.survey import RECORDED, attention_costs, configured, our_costs, survey
+from builds.survey import (
+    FLASH_ATTENTION,
+    RECORDED,
+    attention_costs,
+    attention_record,
+    configured,
+    our_costs,
+    reaches,
+    survey,
+    total,
+)
 
 RECORDS = "recorded per-file times"
-
-
-def total(names: Iterable[str], known: Mapping[str, Cost]) -> float:
-    return sum(costs.cost_of(name, known).seconds for name in names)
 
 
 def baseline_figures() -> tuple[float, list[Figure]]:
@@ -51,25 +58,32 @@ def ratio(name: str, value: float, most: float, origin: str = "this run") -> Fig
     return Figure(name, f"{value:.2f}", f"at most {most}", value <= most, origin)
 
 
+def attention_seconds(*, whole: bool) -> float:
+    return sum(cost.seconds for cost in attention_costs(whole=whole).values())
+
+
 def cold() -> list[Figure]:
-    """CPU time of the engine's own extensions, beside the baseline's."""
+    """CPU time of the engine's own extensions and of retargeting, beside the baseline's."""
     names, (base, figures) = survey().ours, baseline_figures()
-    ours, attention = total(names, our_costs()), attention_costs()
+    ours, few = total(names, our_costs()), attention_seconds(whole=False)
+    every = attention_seconds(whole=True)
+    origin = RECORDS if attention_record(whole=False).is_file() else f"{RECORDS}, scaled"
+    weakest = max(origin, figures[0].origin, key=len)
     return [
         Figure(f"ours, {len(names)} files", f"{ours:,.0f} s", origin=RECORDS),
         *figures,
         ratio("ours / baseline", ours / base, 0.7, figures[0].origin),
-        Figure(
-            "retargeting FlashAttention 2", f"{total(attention, attention):,.0f} s", origin=RECORDS
-        ),
+        Figure("retargeting FlashAttention 2", f"{few:,.0f} s", origin=origin),
+        Figure("  with all its kernels", f"{every:,.0f} s", origin=origin),
+        ratio("ours / baseline, each with that", (ours + few) / (base + every), 0.5, weakest),
     ]
 
 
 def models() -> list[Figure]:
     """CPU time with --models gpt-oss,qwen-vl, beside the baseline and a full retarget."""
-    files, attention, (base, figures) = survey(), attention_costs(), baseline_figures()
-    own, modules = total(files.models, our_costs()), total(files.models_attention, attention)
-    whole = base + total(attention, attention)
+    files, each, (base, figures) = survey(), attention_costs(), baseline_figures()
+    own, modules = total(files.models, our_costs()), total(files.models_attention, each)
+    whole = base + attention_seconds(whole=True)
     count = len(files.models_attention)
     return [
         Figure(f"{len(files.models)} files", f"{own:,.0f} s", origin=RECORDS),
@@ -81,12 +95,12 @@ def models() -> list[Figure]:
 
 def schedule() -> list[Figure]:
     """Wall time of the jobs over the larger of CPU time per core and the longest job."""
-    files, known, attention = survey(), our_costs(), attention_costs()
+    files, known, modules = survey(), our_costs(), attention_costs()
     builds = {
-        "full": [*(costs.cost_of(name, known) for name in files.ours), *attention.values()],
+        "full": [*(costs.cost_of(name, known) for name in files.ours), *modules.values()],
         "--models": [
             *(costs.cost_of(name, known) for name in files.models),
-            *(attention[name] for name in files.models_attention),
+            *(modules[name] for name in files.models_attention),
         ],
     }
     machines = ((usable_cores(), usable_memory()), (20, 128e9), (64, 128e9), (64, 256e9))
@@ -118,6 +132,21 @@ def baseline() -> list[Figure]:
         compiler.scheduler.expect({u.name: costs.cost_of(u.name, recorded) for u in units})
         compiler.scheduler.map(measure, units)
     return baseline_figures()[1]
+
+
+def attention() -> list[Figure]:
+    """Assembles FlashAttention 2 twice: with every kernel, and with those that vLLM launches."""
+    request = engine()
+    library = official_files(request.lock.official) / FLASH_ATTENTION
+    assembler = assembler_from(request.lock.hosts[request.host].assembler)
+    for whole in (False, True):
+        with cache.emptied("retarget"), scratch() as folder:
+            scheduler, wanted = Scheduler(), None if whole else reaches
+            arguments = (request.recipe.target, assembler, scheduler)
+            retarget_library(library, folder / library.name, *arguments, reaches=wanted)
+        measured = {name.partition(", ")[2]: cost for name, cost in scheduler.measured.items()}
+        write_atomically(attention_record(whole), costs.format_costs(measured))
+    return cold()[-3:]
 
 
 def cold_build(*options: str) -> list[Figure]:

@@ -6,9 +6,9 @@ import sysconfig
 import uuid
 from pathlib import Path
 
-from builds.compile_time import RECORDS, ratio, total
+from builds.compile_time import RECORDS, attention_seconds, ratio
 from builds.measuring import CHECKOUT, ENGINE, Figure, Run, archwright, scratch
-from builds.survey import attention_costs, our_costs, survey
+from builds.survey import our_costs, survey, total
 
 FIRST_LINES = {
     "vllm/logger.py": ("#", "# SPDX-License-Identifier: Apache-2.0"),
@@ -53,7 +53,7 @@ def rebuilds() -> list[Figure]:
         first, same = build(here), build(here)
         python, cuda = (build(here, "--patch", new_patch(folder, name)) for name in FIRST_LINES)
         fresh = build(elsewhere)
-    cold = total(survey().ours, our_costs()) + total(attention_costs(), attention_costs())
+    cold = total(survey().ours, our_costs()) + attention_seconds(whole=False)
     equal = first.result["sha256"] == fresh.result["sha256"]
     return [
         Figure("the build before them", f"{first}, {first.result['jobs']} jobs"),

@@ -3,18 +3,20 @@
 import json
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
+from archwright.binary import fatbin, ptx
 from archwright.builder.compiling import Compiler
 from archwright.builder.request import Request
 from archwright.core.files import write_atomically
 from archwright.core.scheduler import Cost, Scheduler
 from archwright.plan.configure import Workspace, configure, workspace
 from archwright.retarget.library import plan_library
+from archwright.retarget.rules import Rules, read_rules
 from archwright.source import costs
 from archwright.source.patching import parse_patch
 from archwright.source.prepare import official_files
@@ -33,6 +35,8 @@ class Survey:
     models: list[str]
     models_attention: list[str]
     """The FlashAttention 2 modules that --models keeps."""
+    reachable: dict[str, float]
+    """The share of each module's PTX that is left once the unreachable kernels are traps."""
 
 
 @contextmanager
@@ -66,7 +70,21 @@ def _survey() -> Survey:
     keep = partial(few.selection.keeps_module, FLASH_ATTENTION)
     steps = enumerate(plan_library(library, few.recipe.target, keep), 1)
     modules = [f"module {number}" for number, step in steps if step.fate == "assembled"]
-    return Survey(ours, baseline, common, models, modules)
+    shares = {}
+    with library.open("rb") as stream:
+        for number, step in enumerate(plan_library(library, few.recipe.target), 1):
+            text = fatbin.read_payload(stream, step.images[0])
+            shares[f"module {number}"] = len(ptx.with_traps(text, reaches)) / len(text)
+    return Survey(ours, baseline, common, models, modules, shares)
+
+
+def reaches(kernel: str) -> bool:
+    return _rules().reaches(engine().recipe.target, kernel)
+
+
+@cache
+def _rules() -> Rules:
+    return read_rules(engine().release_folder)
 
 
 def _normal(names: list[str]) -> set[str]:
@@ -84,5 +102,26 @@ def our_costs() -> dict[str, Cost]:
     return recorded | measured if measured.keys() >= set(survey().ours) else recorded
 
 
-def attention_costs() -> dict[str, Cost]:
-    return costs.read_costs(RECORDED / "flash-attention.toml")
+def attention_costs(*, whole: bool = False) -> dict[str, Cost]:
+    """With every kernel, or with those that we keep.
+
+    Unless `benchmark -- attention` has measured them, the record of whole modules is scaled: to
+    the machine that `our_costs` is from, and to the PTX that is kept.
+    """
+    if measured := costs.read_costs(attention_record(whole)):
+        return measured
+    files, ours = survey(), our_costs()
+    recorded = costs.read_costs(engine().release_folder / "costs.toml")
+    speed = total(files.common, ours) / total(files.common, recorded)
+    return {
+        name: Cost(cost.seconds * speed * (1 if whole else files.reachable[name]), cost.memory)
+        for name, cost in costs.read_costs(RECORDED / "flash-attention.toml").items()
+    }
+
+
+def attention_record(whole: bool) -> Path:
+    return kept(f"attention-{'whole' if whole else 'kept'}.toml")
+
+
+def total(names: Iterable[str], known: Mapping[str, Cost]) -> float:
+    return sum(costs.cost_of(name, known).seconds for name in names)
