@@ -6,6 +6,7 @@ Run it with no arguments, and with those that `archwright serve --dry-run` print
 """
 
 import json
+import os
 import random
 import statistics
 import sys
@@ -32,6 +33,8 @@ def rate(engine: LLM, requests: int, prompt: int, answer: int) -> float:
 
 
 def main(model: str, *arguments: str) -> None:
+    # As `vllm serve` does: CUDA cannot be used in a forked process.
+    os.environ.setdefault("VLLM_WORKER_MULTIPROC_METHOD", "spawn")
     parsed = workload.parse(workload.serve_parser(), model, arguments)
     if not any(Path(model).glob("tokenizer*")):
         parsed.skip_tokenizer_init, parsed.reasoning_parser = True, ""
