@@ -8,14 +8,14 @@ import pytest
 import zstandard
 
 from archwright.core.errors import ArchwrightError, InputError
-from archwright.core.scheduler import Scheduler
+from archwright.core.scheduler import Scheduler, admit
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.manifest import require_manifest
 from archwright.runtime.install import install
 from archwright.runtime.layout import Runtime
 from archwright.runtime.published_warm import publish_warm
 from archwright.runtime.warm_archive import unpack_warm, write_warm
-from archwright.serve.precompile import compile_module
+from archwright.serve.precompile import compile_cost, compile_module
 from support.loopback import serving
 
 SAMPLER = "flashinfer/data/aot/sampling/sampling.so"
@@ -119,6 +119,19 @@ def test_an_interrupted_module_keeps_its_objects(runtime, tmp_path):
     again = Scheduler()
     assert hasattr(ctypes.CDLL(str(compile_module(runtime, ninja, library, again))), "a")
     assert [name.split()[0] for name in again.measured] == ["b.cc", "resumed.so"]
+
+
+def test_the_largest_moe_files_do_not_share_a_small_machine():
+    def started(family):
+        cost = compile_cost(f"/cache/fused_moe/cutlass_instantiations/120/{family}/0.generated.cu")
+        return len(admit([cost] * 4, [], jobs=4, memory=20 * 10**9))
+
+    # One of the first takes 10.7 GiB.
+    assert [started(name) for name in ("gemm_grouped/120", "gemm_grouped/80", "gemm/90")] == [
+        1,
+        3,
+        4,
+    ]
 
 
 def test_an_archive_rides_in_the_index(archwright, locked_set, tmp_path, monkeypatch):

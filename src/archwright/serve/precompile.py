@@ -9,6 +9,7 @@ import shutil
 import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
@@ -26,7 +27,14 @@ from archwright.toolchain.install import ensure_toolchain
 
 _PLAN = Path(__file__).with_name("probes") / "flashinfer_plan.py"
 _COMPILE = Cost(seconds=60, memory=3 << 30)
-_COMPILE_CUTLASS = Cost(seconds=150, memory=8 * 10**9)
+_COSTS = {
+    "*/cutlass_instantiations/*/gemm/90/*": Cost(seconds=20, memory=2 << 30),
+    "*/cutlass_instantiations/*/gemm_grouped/80/*": Cost(seconds=100, memory=6 << 30),
+    "*/cutlass_instantiations/*": Cost(seconds=200, memory=11 << 30),
+    "*/moe_gemm/moe_gemm_kernels_*": Cost(seconds=300, memory=3 << 30),
+    "*cutlass*": Cost(seconds=150, memory=8 * 10**9),
+}
+"""By the path of a source file, as measured for 12.1a. The first that matches counts."""
 _LINK = Cost(seconds=1, memory=1 << 29)
 
 
@@ -115,8 +123,7 @@ def _run_commands(commands: Sequence[str], folder: Path, tools: str, scheduler: 
         elif found := objects.find(digest_of([tools, command])):
             shutil.copyfile(found, folder / _after("-o", command))
         else:
-            cost = _COMPILE_CUTLASS if "cutlass" in source else _COMPILE
-            compiles[f"{Path(source).name} ({number})"] = (command, cost)
+            compiles[f"{Path(source).name} ({number})"] = (command, compile_cost(source))
     jobs = compiles | others
 
     def run(name: str) -> None:
@@ -134,6 +141,10 @@ def _run_commands(commands: Sequence[str], folder: Path, tools: str, scheduler: 
     scheduler.map(run, compiles)
     for name in others:
         run(name)
+
+
+def compile_cost(source: str) -> Cost:
+    return next((cost for name, cost in _COSTS.items() if fnmatchcase(source, name)), _COMPILE)
 
 
 def _after(option: str, command: str) -> str:
