@@ -45,7 +45,7 @@ def request_from(wheel: Path, source: str | None = None) -> Request:
         )
     if manifest.host != host_cpu():
         raise InputError(
-            f"{wheel.name} was built on {manifest.host}, whose compilers make other bytes",
+            f"{wheel.name} was built on {manifest.host}, whose compilers may make other bytes",
             fix=f"Verify it on an {manifest.host} machine.",
         )
     if lock.digest != manifest.lock_digest:
