@@ -126,12 +126,9 @@ def test_the_largest_moe_files_do_not_share_a_small_machine():
         cost = compile_cost(f"/cache/fused_moe/cutlass_instantiations/120/{family}/0.generated.cu")
         return len(admit([cost] * 4, [], jobs=4, memory=20 * 10**9))
 
-    # One of the first takes 10.7 GiB.
-    assert [started(name) for name in ("gemm_grouped/120", "gemm_grouped/80", "gemm/90")] == [
-        1,
-        3,
-        4,
-    ]
+    assert started("gemm_grouped/120") == 1
+    assert started("gemm_grouped/80") == 3
+    assert started("gemm/90") == 4
 
 
 def test_an_archive_rides_in_the_index(archwright, locked_set, tmp_path, monkeypatch):

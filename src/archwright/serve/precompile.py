@@ -34,7 +34,7 @@ _COSTS = {
     "*/moe_gemm/moe_gemm_kernels_*": Cost(seconds=300, memory=3 << 30),
     "*cutlass*": Cost(seconds=150, memory=8 * 10**9),
 }
-"""By the path of a source file, as measured for 12.1a. The first that matches counts."""
+"""By a source file's path; the first match counts. From a few files of each kind, for 12.1a."""
 _LINK = Cost(seconds=1, memory=1 << 29)
 
 
