@@ -122,3 +122,14 @@ def test_a_wrong_call_is_refused_before_any_work(archwright, folder, options, ca
     outcome = archwright("rehearse", folder, "--json", *options)
     assert outcome.status == 2
     assert cause in outcome.json["error"]
+
+
+def test_a_settings_file_chooses_the_revision_and_the_trust(archwright, tmp_path, monkeypatch):
+    def refuse(name, revision, with_code):
+        raise InputError(f"asked for {name} at {revision}, code {with_code}")
+
+    monkeypatch.setattr(model_files, "_from_hub", refuse)
+    file = tmp_path / "mine.yaml"
+    file.write_text("revision: v2\ntrust_remote_code: true\n")
+    outcome = archwright("rehearse", "a/b", "--json", "--gpu", "gb10", "--", "--config", file)
+    assert outcome.json["error"] == "asked for a/b at v2, code True"

@@ -1,7 +1,7 @@
 import pytest
 
 from archwright.rehearse import Rehearsal, find_hardware
-from archwright.rehearse.alternatives import option_value, propose
+from archwright.rehearse.alternatives import propose
 from archwright.rehearse.launches import Refusal
 from archwright.rehearse.summary import backends_in
 from archwright.rehearse.trace import Fault, Trace
@@ -113,7 +113,13 @@ def test_what_is_proposed_for_a_model_that_does_not_fit(gpu, weights, longest, p
     assert propose(failed, find_hardware(gpu), []) == proposed
 
 
-def test_the_last_value_of_an_option_counts():
-    words = ["--a", "1", "--flag", "--a=2", "--last"]
-    found = [option_value(words, name) for name in ("--a", "--flag", "--last", "--absent")]
-    assert found == ["2", "", "", None]
+def test_a_setting_is_in_use_however_it_was_given(tmp_path):
+    file = tmp_path / "mine.yaml"
+    file.write_text("moe_backend: triton\n")
+    for in_use in (
+        ("--moe-backend", "marlin", "--moe-backend=triton"),
+        ("--kernel-config", '{"moe_backend": "triton"}'),
+        ("--config", str(file)),
+    ):
+        failed = failure((MOE,), arguments=in_use)
+        assert propose(failed, find_hardware("gb10"), []) == [("--moe-backend", "marlin")]

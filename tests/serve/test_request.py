@@ -8,8 +8,8 @@ import pytest
 from archwright.core.errors import ArchwrightError
 from archwright.rehearse import Rehearsal, find_model
 from archwright.rehearse.report import Compile
+from archwright.runtime.arguments import options_in
 from archwright.serve import request
-from archwright.serve.arguments import options_in
 from archwright.serve.hub import fetch_weights
 from support.runtimes import SPARK
 

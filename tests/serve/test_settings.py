@@ -9,7 +9,7 @@ import pytest
 from archwright.core.errors import InputError
 from archwright.core.resources import data_folder
 from archwright.gpu.catalog import find_gpu
-from archwright.serve.arguments import options_in, words_for
+from archwright.runtime.arguments import options_in, words_for
 from archwright.serve.settings import base_arguments, plan_serving
 
 GB10 = find_gpu("gb10")

@@ -9,6 +9,7 @@ from pathlib import Path
 from archwright.core.models import Model, read_model
 from archwright.gpu.hardware import Hardware
 from archwright.rehearse.report import Rehearsal
+from archwright.runtime.arguments import options_in
 
 Words = tuple[str, ...]
 _WEIGHTS_SHARE = 0.8
@@ -38,25 +39,14 @@ def _parts() -> tuple[_Part, ...]:
     return read_model(_Parts, Path(__file__).with_name("alternatives.toml")).parts
 
 
-def option_value(arguments: Sequence[str], option: str) -> str | None:
-    """The last value of `--option VALUE` or `--option=VALUE`; empty for an option without one."""
-    value = None
-    for word, following in zip(arguments, [*arguments[1:], "--"], strict=False):
-        name, equals, rest = word.partition("=")
-        if name.replace("_", "-") == option:
-            value = rest if equals else "" if following.startswith("--") else following
-    return value
-
-
 def propose(failed: Rehearsal, hardware: Hardware, tried: Collection[Words]) -> list[Words]:
     """Empty if there is a fault that no setting is known to avoid."""
+    in_use = {(name, str(value)) for name, value in options_in(failed.arguments).items()}
+    in_use.add(("attention-backend", failed.backends.get("attention", "")))
 
     def is_new(words: Words) -> bool:
-        value = "".join(words[1:])
-        in_use = option_value(failed.arguments, words[0]) == value or (
-            words[0] == "--attention-backend" and failed.backends.get("attention") == value
-        )
-        return words not in tried and not in_use
+        changes = {(name, str(value)) for name, value in options_in(words).items()}
+        return words not in tried and not changes <= in_use
 
     if failed.verdict == "does-not-fit":
         return list(filter(is_new, _for_memory(failed, hardware)))[:1]

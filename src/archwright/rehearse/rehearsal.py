@@ -11,10 +11,11 @@ from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of, read_text, tree_digest, write_atomically
 from archwright.core.models import read_model
-from archwright.rehearse.alternatives import Words, option_value, propose
+from archwright.rehearse.alternatives import Words, propose
 from archwright.rehearse.report import Attempt, Rehearsal
 from archwright.rehearse.run import Case, run_once
 from archwright.rehearse.session import user_variables
+from archwright.runtime.arguments import options_in
 from archwright.store import cache, evidence
 
 TRIES = 3
@@ -62,7 +63,7 @@ def _own_code() -> list[str]:
 
 
 def _key(case: Case) -> str:
-    config = option_value(case.arguments, "--config")
+    config = options_in(case.arguments).get("config")
     return digest_of(
         [
             _own_code(),

@@ -15,8 +15,8 @@ import psutil
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.text import listed
+from archwright.runtime.arguments import LOCAL_OPTIONS, options_in
 from archwright.runtime.layout import Runtime
-from archwright.serve.arguments import LOCAL_OPTIONS, options_in
 from archwright.serve.model import short_name
 from archwright.serve.settings import Serving
 

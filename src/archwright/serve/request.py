@@ -23,8 +23,8 @@ from archwright.rehearse import (
     rehearse,
 )
 from archwright.rehearse.rehearsal import TRIES
+from archwright.runtime.arguments import engine_arguments, is_set, options_in
 from archwright.runtime.layout import Runtime, locked
-from archwright.serve.arguments import engine_arguments, is_set, options_in
 from archwright.serve.hub import small_files
 from archwright.serve.model import examine_model
 from archwright.serve.reuse import keep_modules

@@ -7,8 +7,8 @@ from typing import Any
 
 from archwright.core.errors import InputError
 from archwright.gpu.catalog import Gpu
+from archwright.runtime.arguments import is_set, options_in, read_config_file, words_for
 from archwright.runtime.layout import SHARED_MEMORY_SHARE
-from archwright.serve.arguments import is_set, options_in, read_config_file, words_for
 from archwright.serve.model import ModelFacts, examine_model
 from archwright.serve.rules import OTHER, profiles_of, settings_files
 

@@ -13,9 +13,9 @@ from archwright.rehearse import engine_in, virtual_gpu
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.session import PROBES
 from archwright.rehearse.verdict import judge
+from archwright.runtime.arguments import engine_arguments
 from archwright.runtime.layout import Runtime, locked
 from archwright.runtime.warm_archive import CACHES, kernel_name, unpack_warm, write_warm
-from archwright.serve.arguments import engine_arguments
 from archwright.serve.hub import small_files
 from archwright.serve.model import short_name
 from archwright.serve.precompile import compile_module

@@ -5,7 +5,7 @@ from typing import Any
 
 from archwright.core.errors import InputError
 from archwright.gpu.catalog import Gpu, dotted
-from archwright.serve.arguments import flatten, options_in, words_for
+from archwright.runtime.arguments import flatten, options_in, words_for
 from archwright.serve.model import ModelFacts
 from archwright.serve.settings import plan_serving
 from archwright.smoke.settings import SmokeSettings

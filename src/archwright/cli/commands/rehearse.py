@@ -12,10 +12,11 @@ from archwright.core.errors import InputError
 from archwright.core.machine import parse_cpu
 from archwright.gpu.catalog import find_driver
 from archwright.gpu.detect import detect_gpus
-from archwright.rehearse import Case, find_hardware, find_model, record_evidence, rehearse
-from archwright.rehearse.alternatives import option_value
+from archwright.rehearse import Case, find_hardware, record_evidence, rehearse
 from archwright.rehearse.find_engine import find_engine
 from archwright.rehearse.rehearsal import TRIES
+from archwright.runtime.arguments import options_in
+from archwright.serve.hub import small_files
 from archwright.serve.request import as_served
 
 _DRIVER = 580
@@ -82,11 +83,7 @@ def command(
     hardware = find_hardware(gpu, parse_size(gpu_memory) if gpu_memory else None)
     branch = find_driver(driver or max(_DRIVER, hardware.gpu.driver))
     arguments += (_TRUST,) * trust
-    files = find_model(
-        model,
-        revision=option_value(arguments, "--revision"),
-        with_code=option_value(arguments, _TRUST) is not None,
-    )
+    files = small_files(model, options_in(arguments))
     engine = find_engine(hardware.gpu, wheel, venv, parse_cpu(cpu) if cpu else None)
     case = Case(engine, files, hardware, branch, arguments, compile_all, timeout)
     case = case if plain else as_served(case)

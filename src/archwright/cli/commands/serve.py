@@ -20,9 +20,9 @@ from archwright.gpu.catalog import gpu_with
 from archwright.gpu.detect import detect_gpus
 from archwright.rehearse import Rehearsal
 from archwright.rehearse.summary import short_module_name
+from archwright.runtime.arguments import options_in
 from archwright.runtime.layout import DEFAULT_FOLDER, Runtime, find_runtime, locked
 from archwright.serve import nodes
-from archwright.serve.arguments import options_in
 from archwright.serve.hub import fetch_weights
 from archwright.serve.request import Request, refusal
 from archwright.serve.settings import Serving, model_name
