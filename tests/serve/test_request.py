@@ -29,7 +29,13 @@ def verdict(started, tmp_path, monkeypatch):
         known = dict.fromkeys(["model", "gpu", "gpu_name", "engine", "on", "log"], "x")
         counts = dict.fromkeys(["driver", "cpu_seconds", "peak_bytes"], 0)
         result = Rehearsal(verdict=verdict, error="the cause", **known, **counts, **rest)
-        monkeypatch.setattr(request, "rehearse", lambda case, **_: cases.append(case) or result)
+        cured = result.model_copy(update={"verdict": "runs", "works_with": None})
+
+        def rehearse(case, **_):
+            cases.append(case)
+            return cured if case.arguments[-2:] == result.works_with else result
+
+        monkeypatch.setattr(request, "rehearse", rehearse)
         return cases
 
     return set_to
@@ -54,20 +60,24 @@ def test_a_model_that_runs(serve, verdict, started):
     assert "FlashInfer's sampling, an estimated 4 min" in outcome.stderr
 
 
-@pytest.mark.parametrize("outcome", ["runs", "fails"])
-def test_what_a_rehearsal_compiled_is_not_compiled_again(
-    serve, verdict, runtime, tmp_path, outcome
+@pytest.mark.parametrize(
+    ("first", "cure", "outcome"),
+    [("runs", None, "runs"), ("fails", None, "fails"), ("fails", MARLIN, "runs")],
+)
+def test_the_verdict_and_the_compiled_modules_are_those_of_the_settings_that_are_served(
+    serve, verdict, runtime, tmp_path, first, cure, outcome
 ):
     (library := tmp_path / "sampling.so").write_bytes(b"machine code")
     compiles = [
         Compile(compiler="FlashInfer", name=file.stem, files=3, cpu_seconds=240, library=str(file))
         for file in (library, tmp_path / "pruned.so")
     ]
-    verdict(outcome, compiles=compiles)
-    said = serve("--force").stderr
+    verdict(first, compiles=compiles, works_with=cure)
+    served = serve("--force", "--json")
+    assert json.loads(served.stdout)["rehearsal"] == outcome
     kept = {name: file.read_bytes() for name, file in runtime.warmed.items()}
     assert kept == ({"sampling": b"machine code"} if outcome == "runs" else {})
-    assert ("compiles FlashInfer's pruned, an" in said) == (outcome == "runs")
+    assert ("compiles FlashInfer's pruned, an" in served.stderr) == (outcome == "runs")
 
 
 def test_a_setting_that_cures_a_fault_replaces_ours_but_not_the_users(serve, verdict, started):

@@ -38,7 +38,7 @@ class Request:
     profile: str | None = None
     node_options: Mapping[str, Any] = field(default_factory=dict)
     rehearsals: list[Rehearsal] = field(default_factory=list, compare=False)
-    """Those that were made so far, on a wheel or an environment of the same locked packages."""
+    """Of the settings to be served, cure included, on each wheel or environment tried so far."""
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -95,18 +95,20 @@ class Request:
                 engine_from_wheel(source) if isinstance(source, Path) else engine_in(source.folder)
             )
             arguments = engine_arguments(plan.arguments[2:])
-            result = rehearse(
-                Case(engine, self.files, hardware, gpu.loaded_driver, arguments), tries=tries
-            )
+            case = Case(engine, self.files, hardware, gpu.loaded_driver, arguments)
+            result = served = rehearse(case, tries=tries)
+            if result.works_with and self.cure(result):
+                cured = replace(case, arguments=(*arguments, *result.works_with))
+                served = rehearse(cured, tries=0)
         except ArchwrightError as error:
             progress.note(f"going on without a rehearsal: {error.message}")
             return None
         if result.verdict == "unknown":
             progress.note(f"going on, though the rehearsal could not tell: {result.error}")
             return None
-        self.rehearsals.append(result)
+        self.rehearsals.append(served)
         if isinstance(source, Runtime):
-            keep_modules(source, gpu.gpu, [result])
+            keep_modules(source, gpu.gpu, [served])
         return result
 
     def accepts_wheel(self, wheel: Path, gpu: InstalledGpu, *, force: bool = False) -> bool:

@@ -126,7 +126,8 @@ def command(
             raise refusal(rehearsal, gpu)
         say(f"warning: {refusal(rehearsal, gpu).message}", stderr=True)
     plan = request.plan(recipe.engine, gpu, runtime.warmed, rehearsal)
-    _explain(plan, rehearsal, runtime)
+    served = rehearsal and request.rehearsals[-1]
+    _explain(plan, served, runtime)
     variables = {k: os.environ.get(k, v) for k, v in node.variables.items()} if node else {}
     if downloads.is_offline():
         variables["HF_HUB_OFFLINE"] = "1"
@@ -141,7 +142,7 @@ def command(
         "profile": plan.profile,
         "settings": plan.file,
         "command": shown,
-        "rehearsal": rehearsal and rehearsal.verdict,
+        "rehearsal": served and served.verdict,
         "reasons": {shlex.join(setting.words): setting.reason for setting in plan.settings},
     }
     finish(result, as_json, lambda: say(shown))
