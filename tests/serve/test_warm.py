@@ -127,7 +127,7 @@ def test_the_largest_moe_files_do_not_share_a_small_machine():
         return len(admit([cost] * 4, [], jobs=4, memory=20 * 10**9))
 
     assert started("gemm_grouped/120") == 1
-    assert started("gemm_grouped/80") == 3
+    assert started("gemm_grouped/80") == 2
     assert started("gemm/90") == 4
 
 
