@@ -28,12 +28,13 @@ from archwright.toolchain.install import ensure_toolchain
 _PLAN = Path(__file__).with_name("probes") / "flashinfer_plan.py"
 _COMPILE = Cost(seconds=60, memory=3 << 30)
 _COSTS = {
-    "*/cutlass_instantiations/*/gemm/90/*": Cost(seconds=20, memory=2 << 30),
+    "*/cutlass_instantiations/*/gemm/90/*": Cost(seconds=25, memory=2 << 30),
     "*/cutlass_instantiations/*/gemm_grouped/80/*": Cost(seconds=200, memory=7 << 30),
     "*/cutlass_instantiations/*": Cost(seconds=270, memory=11 << 30),
     "*/moe_gemm/moe_gemm_kernels_*_uint*": Cost(seconds=600, memory=3 << 30),
     "*/moe_gemm/moe_gemm_kernels_fp8_fp8.cu": Cost(seconds=500, memory=2 << 30),
     "*/moe_gemm/*": Cost(seconds=80, memory=2 << 30),
+    "*/cutlass_fused_moe_instantiation.cu": Cost(seconds=300, memory=3 << 30),
     "*cutlass*": Cost(seconds=150, memory=8 * 10**9),
 }
 """By a source file's path; the first match counts. Measured for 12.1a on an AMD EPYC."""
