@@ -37,7 +37,7 @@ _COSTS = {
     "*/cutlass_fused_moe_instantiation.cu": Cost(seconds=300, memory=3 << 30),
     "*cutlass*": Cost(seconds=150, memory=8 * 10**9),
 }
-"""By a source file's path; the first match counts. Measured for 12.1a on an AMD EPYC."""
+"""By a source file's path; the first match counts. All but the last were measured, for 12.1a."""
 _LINK = Cost(seconds=1, memory=1 << 29)
 
 
