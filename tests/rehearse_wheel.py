@@ -80,7 +80,7 @@ def main(arch, *options):
             folder = Path(scratch, name)
             folder.mkdir()
             (folder / "config.json").write_text(json.dumps(MODELS[name]))
-            words = [sys.executable, "-m", "archwright", "rehearse", folder, "--tries=0"]
+            words = [sys.executable, "-m", "archwright", "rehearse", folder]
             return subprocess.call([*words, *gpu, *wheel, *options])
 
         with ThreadPoolExecutor(len(MODELS)) as pool:

@@ -174,8 +174,8 @@ def test_the_page_says_how_far_a_wheel_was_proven(wheel, site, empty_cache):
     assert "Not run on any GPU" in text
     evidence.record(sha256_file(made), evidence.Proof(stage="emulated", ok=True, on="qemu"))
     evidence.record(sha256_file(made), evidence.Proof(stage="run", ok=False, on="H100"))
-    for model in ("gpt-oss", "qwen"):
-        proof = evidence.Proof(stage="rehearsed", ok=True, on="GB10", model=model)
+    for model, words in {"gpt-oss": "", "qwen": "--enforce-eager"}.items():
+        proof = evidence.Proof(stage="rehearsed", ok=True, on="GB10", model=model, arguments=words)
         evidence.record(sha256_file(made), proof)
     update_index(site)
     remove(empty_cache)
@@ -184,7 +184,7 @@ def test_the_page_says_how_far_a_wheel_was_proven(wheel, site, empty_cache):
     assert "Passed: qemu" in text
     assert "Failed: H100" in text
     assert "Passed: gpt-oss on GB10" in text
-    assert "Passed: qwen on GB10" in text
+    assert "Passed: qwen on GB10, with --enforce-eager" in text
 
 
 def test_an_update_interrupted_at_any_write_leaves_a_whole_index(

@@ -98,6 +98,12 @@ def test_a_rehearsal_names_the_models_that_passed_and_is_not_a_run(row, tmp_path
     assert (cells["rehearsed"], cells["run"]) == ("gpt-oss, qwen on GB10", "no")
 
 
+def test_a_rehearsal_that_needed_other_settings_names_them(row, tmp_path):
+    proof = {"stage": "rehearsed", "model": "gpt-oss", "arguments": "--moe-backend triton"}
+    cell = row(wheel(tmp_path, "1", proof))["rehearsed"]
+    assert cell == "gpt-oss (with `--moe-backend triton`) on GB10"
+
+
 def test_a_format_1_record_opens_and_loses_nothing(row, tmp_path):
     old = {"engine": "0.35.0", "arch": "12.1a", "cpu": "aarch64", "stage": "run", "on": "GB10"}
     old["wheel"] = "a" * 64

@@ -1,11 +1,14 @@
+from types import SimpleNamespace
+
 import pytest
 
-from archwright.rehearse import Rehearsal, find_hardware
+from archwright.rehearse import Rehearsal, find_hardware, record_evidence
 from archwright.rehearse.alternatives import propose
 from archwright.rehearse.launches import Refusal
 from archwright.rehearse.summary import backends_in
 from archwright.rehearse.trace import Fault, Trace
 from archwright.rehearse.verdict import judge
+from archwright.store.evidence import proofs_of
 
 LINEAR = "vllm/model_executor/kernels/linear/scaled_mm/cutlass.py:apply_weights"
 MOE = "vllm/model_executor/layers/fused_moe/oracle/mxfp4.py:convert"
@@ -81,6 +84,36 @@ def test_one_other_backend_is_proposed_for_each_part_that_failed():
     first = propose(failed, gb10, [])
     assert first == [("--moe-backend", "triton"), ("--attention-backend", "TRITON_MLA")]
     assert propose(failure((MOE,)), gb10, first) == [("--moe-backend", "marlin")]
+
+
+def test_only_a_failed_download_gives_an_unknown_verdict_something_to_try():
+    def proposed(**events):
+        judged = stopped_by("ConnectionError", "no route", shortfall="no download", **events)
+        assert judged.verdict == "unknown"
+        return propose(failure(*judged.failed_in, verdict="unknown"), find_hardware("b200"), [])
+
+    loader = "flashinfer/jit/cubin_loader.py:get_artifact"
+    assert proposed(not_downloaded=[loader, MOE]) == [("--moe-backend", "triton")]
+    assert proposed(not_downloaded=[loader, MLA]) == [("--attention-backend", "TRITON_MLA")]
+    assert proposed() == []
+
+
+@pytest.mark.parametrize(
+    ("verdict", "works_with", "kept"),
+    [
+        ("runs", None, [(True, "")]),
+        ("fails", ("--moe-backend", "triton"), [(False, "")]),
+        ("unknown", ("--moe-backend", "triton"), [(True, "--moe-backend triton")]),
+        ("unknown", None, []),
+        ("does-not-fit", ("--max-num-seqs", "16"), []),
+    ],
+)
+@pytest.mark.usefixtures("empty_cache")
+def test_a_pass_with_other_settings_is_recorded_with_them(verdict, works_with, kept):
+    engine, model = SimpleNamespace(wheel_sha256="a" * 64), SimpleNamespace(name="org/model")
+    case = SimpleNamespace(engine=engine, model=model, hardware=find_hardware("b200"))
+    record_evidence(case, failure(verdict=verdict, works_with=works_with))
+    assert [(proof.ok, proof.arguments) for proof in proofs_of("a" * 64)] == kept
 
 
 def test_a_kernel_that_several_parts_use_belongs_to_the_one_that_called_it():

@@ -110,6 +110,12 @@ def test_a_rehearsal_that_cannot_tell_never_blocks(serve, verdict, started, monk
     assert len(started) == 2
 
 
+def test_a_way_round_a_failed_download_is_named_and_not_taken(serve, verdict, started):
+    verdict("unknown", works_with=MARLIN)
+    assert "passes a rehearsal with --moe-backend marlin" in serve().stderr
+    assert "marlin" not in started[0]
+
+
 def test_when_the_official_wheel_is_taken(verdict, wheel, monkeypatch):
     def accepted(*arguments, force=False, **rest):
         verdict(*arguments, **rest)

@@ -30,6 +30,8 @@ class Result(Model):
     on: str = ""
     model: str = ""
     """The model that was rehearsed."""
+    arguments: str = ""
+    """Those that its rehearsal needed beyond `serve`'s own."""
     wheel: Sha256 | None = None
     models: tuple[str, ...] = ()
     """Those of `--models`; empty for the whole engine."""
@@ -125,6 +127,7 @@ def _wheel_results(path: Path) -> list[Result]:
             stage=proof.stage,
             on=proof.on,
             model=proof.model,
+            arguments=proof.arguments,
             wheel=digest,
             models=manifest.models,
             lock=lock.digest if lock else None,
@@ -159,11 +162,15 @@ def _cell(results: list[Result], engine: str, stage: str) -> str:
     return text + (" (`--models`)" if partial else "")
 
 
+def _model(result: Result) -> str:
+    return f"{result.model} (with `{result.arguments}`)" if result.arguments else result.model
+
+
 def _machines(results: list[Result]) -> str:
     """Such as `gpt-oss-20b, qwen3-vl on GB10, driver 580`."""
     parts = []
     for machine in sorted({result.on for result in results}):
-        models = ", ".join(sorted({r.model for r in results if r.on == machine and r.model}))
+        models = ", ".join(sorted({_model(r) for r in results if r.on == machine and r.model}))
         parts.append(f"{models} on {machine}" if models else machine)
     return "; ".join(parts)
 

@@ -28,7 +28,7 @@ def rehearse(case: Case, *, tries: int = TRIES, fresh: bool = False) -> Rehearsa
     proposed: list[Words] = []
     attempts: list[Attempt] = []
     words: Words = ()
-    while last.verdict in ("fails", "does-not-fit") and len(attempts) < tries:
+    while not last.ok and len(attempts) < tries:
         if not (new := propose(last, case.hardware, proposed)):
             break
         proposed += new
@@ -44,14 +44,19 @@ def rehearse(case: Case, *, tries: int = TRIES, fresh: bool = False) -> Rehearsa
 
 
 def record_evidence(case: Case, result: Rehearsal) -> None:
-    """Keep a definite verdict under the wheel's hash, for the support table and the index."""
-    if case.engine.wheel_sha256 and result.verdict in ("runs", "fails"):
+    """Keep a definite verdict under the wheel's hash, for the support table and the index.
+
+    Where only other settings gave one, it is kept with those settings.
+    """
+    detour = result.works_with if result.verdict == "unknown" else None
+    if case.engine.wheel_sha256 and (detour or result.verdict in ("runs", "fails")):
         proof = evidence.Proof(
             stage="rehearsed",
-            ok=result.ok,
+            ok=result.ok or bool(detour),
             on=f"a virtual {case.hardware.gpu.name}, driver {result.driver}, {result.on}",
             model=Path(case.model.name).name,
-            detail=result.error or "",
+            arguments=shlex.join(detour or ()),
+            detail=f"Without those settings: {result.error}" if detour else result.error or "",
         )
         evidence.record(case.engine.wheel_sha256, proof)
 

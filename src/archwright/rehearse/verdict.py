@@ -41,6 +41,8 @@ def judge(trace: Trace, gpu: str, output: str, stopped: str) -> Judgement:
     """`stopped` says how the engine's process ended, for when it did not say so itself."""
     error = trace.first("error")
     faults = tuple(fault for fault in trace.faults if _counts(fault, error))
+    # Another backend may need no download.
+    downloads = tuple(map(tuple, trace.events["not-downloaded"]))
     if size := trace.first("too-large"):
         return _too_large(size)
     if faults:
@@ -52,9 +54,9 @@ def judge(trace: Trace, gpu: str, output: str, stopped: str) -> Judgement:
         subject = listed(alike, 3) + (f" ({counted(len(alike), 'kernel')})" if alike[1:] else "")
         fix = _FIXES.get(first.refusal.code, "Choose another backend for these layers.")
         text = f"{subject}: {first.refusal.reason}"
-        return Judgement("fails", text, fix.format(gpu=gpu), faults, tuple(places))
+        return Judgement("fails", text, fix.format(gpu=gpu), faults, (*places, *downloads))
     if trace.shortfall:
-        return Judgement("unknown", trace.shortfall)
+        return Judgement("unknown", trace.shortfall, failed_in=downloads)
     if error:
         return _judge_error(trace, error, output)
     if not trace.first("finished"):

@@ -97,7 +97,7 @@ class Request:
             arguments = engine_arguments(plan.arguments[2:])
             case = Case(engine, self.files, hardware, gpu.loaded_driver, arguments)
             result = served = rehearse(case, tries=tries)
-            if result.works_with and self.cure(result):
+            if result.works_with and result.verdict != "unknown" and self.cure(result):
                 cured = replace(case, arguments=(*arguments, *result.works_with))
                 served = rehearse(cured, tries=0)
         except ArchwrightError as error:
@@ -105,6 +105,8 @@ class Request:
             return None
         if result.verdict == "unknown":
             progress.note(f"going on, though the rehearsal could not tell: {result.error}")
+            if result.works_with:
+                progress.note(f"it passes a rehearsal with {shlex.join(result.works_with)}")
             return None
         self.rehearsals.append(served)
         if isinstance(source, Runtime):

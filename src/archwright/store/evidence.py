@@ -20,6 +20,8 @@ class Proof(Model):
     detail: str = ""
     model: str = ""
     """The model that was rehearsed."""
+    arguments: str = ""
+    """Those for vLLM, beyond `serve`'s own, without which the rehearsal could not tell."""
 
     @property
     def key(self) -> tuple[str, str, str]:

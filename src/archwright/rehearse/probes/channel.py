@@ -48,11 +48,16 @@ def _engine_frames(most: int) -> list[FrameType]:
     return frames
 
 
+def engine_stack() -> list[str]:
+    """Where the engine is now, innermost first."""
+    return [place_of(frame) for frame in _engine_frames(40)]
+
+
 def _observe(what: int) -> None:
     if what == _READ:
         readers[:] = [(id(frame), frame.f_code) for frame in _engine_frames(2)]
     elif what == _FAULT:
-        places = [place_of(frame) for frame in _engine_frames(40)]
+        places = engine_stack()
         sys.stderr.write(f"archwright: the virtual GPU objects, in {' < '.join(places[:6])}\n")
         ask(f"where {json.dumps(places)}")
 

@@ -4,7 +4,7 @@ import os
 from collections.abc import Iterator
 from typing import Any
 
-from .channel import report
+from .channel import engine_stack, report
 from .patching import on_import, wrap
 
 _SECONDS_PER_FILE = 80
@@ -60,6 +60,7 @@ def _stop_at_a_failed_download(module: Any) -> None:
     def _(original: Any, source: str, *arguments: Any, **options: Any) -> Any:
         if (done := original(source, *arguments, **options | {"retries": 1})) is False:
             reason = f"FlashInfer could not download its prebuilt {source.rpartition('/')[2]}"
+            report("not-downloaded", engine_stack())
             report("shortfall", f"{reason}, which this backend needs")
             raise ConnectionError(reason)
         return done
