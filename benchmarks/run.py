@@ -14,7 +14,7 @@ import sys
 from dataclasses import asdict
 from pathlib import Path
 
-from builds import compile_time, isolation, machines, rebuilds
+from builds import compile_time, isolation, machines, next_release, rebuilds
 from builds.measuring import Figure, kept
 
 from archwright.cli.output import show_event, show_table
@@ -48,6 +48,7 @@ LONG = [
     compile_time.full,
     compile_time.full_models,
     machines.two_machines,
+    next_release.next_release,
 ]
 FROM_RECORDS = [compile_time.cold, compile_time.models, compile_time.schedule]
 """These take no time, and follow what the others have measured, so they are never kept."""

@@ -11,6 +11,7 @@ from archwright.source.patch_fitting import fit_patches
 from archwright.source.patch_header import read_header
 from archwright.source.prepare import unpack_sdist
 from archwright.store import downloads
+from archwright.toolchain.install import toolchain_key
 
 pytestmark = pytest.mark.toolchain
 
@@ -54,6 +55,20 @@ def test_new_requirements_keep_the_versions_that_still_fit():
     first = lock_runtime(file.recipe, ["six==1.16.0"], lock.target, prefer=lock.runtime)
     assert set(lock.runtime.wheels) < set(first.wheels)
     assert lock_runtime(file.recipe, ["six"], lock.target, prefer=first) == first
+
+
+def test_a_recipe_that_asks_for_our_toolchain_gets_our_pins_of_it():
+    file = find_recipe("12.0f", "0.35.0")
+    ours, packages = file.lock(), file.recipe.packages
+    nvcc = packages.model_copy(update={"assembler": "nvidia-cuda-nvcc==13.0.88"})
+    changes = {"engine": "0.34.0", "cuda": f"{file.recipe.cuda}.0", "packages": nvcc}
+    lock = make_lock(file.recipe.model_copy(update=changes))
+    assert toolchain_key(lock, "x86_64") == toolchain_key(ours, "x86_64")
+    assert (lock.sdist.version, lock.hosts["x86_64"].assembler.version) == ("0.34.0", "13.0.88")
+
+    more = packages.model_copy(update={"build": (*packages.build, "tomli")})
+    lock = make_lock(file.recipe.model_copy(update={"packages": more}))
+    assert "tomli" in {pin.name for pin in lock.hosts["x86_64"].wheels}
 
 
 def test_a_triton_that_does_not_fit_torch_cannot_be_locked():

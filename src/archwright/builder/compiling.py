@@ -89,6 +89,10 @@ class Compiler:
         cached = self.cached(unit)
         return self.cache.inputs_of(cached) if cached else self._scan(unit)
 
+    def identity(self, unit: Unit, inputs: Sequence[str]) -> str:
+        """The same in every workspace that can share the object. `inputs` are the files read."""
+        return digest_of([self._key(unit), {name: self.cache.hash_of(name) for name in inputs}])
+
     def compile(self, unit: Unit) -> Path:
         """Make the unit's object file."""
         key, others = self._key(unit), sharing.active()
@@ -168,7 +172,7 @@ class Compiler:
         }
         return sharing.Job(
             name=self.job_name(unit),
-            key=digest_of([self._key(unit), {name: self.cache.hash_of(name) for name in inputs}]),
+            key=self.identity(unit, inputs),
             cost=unit.cost,
             tools=sharing.Tools(tools.key, tools.root, _FOR_WORKERS),
             commands=((*command, "-o", "unit.o"),),

@@ -11,6 +11,7 @@ from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.machine import CPUS, Cpu
 from archwright.core.resources import data_folder
+from archwright.recipe.catalog import recipes_of, releases
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.lock import Host, Lock, Runtime, read_lock, recipe_digest, write_lock
 from archwright.recipe.model import Recipe
@@ -29,24 +30,26 @@ def lock_all(
     """Bring the locks of `files` up to date; without `write`, only say which are not."""
     states: dict[Path, LockState] = {}
     for path, file in {file.lock_path: file for file in files}.items():
-        if not path.exists():
-            states[path] = "missing"
-        elif write and upgrade:
-            states[path] = "stale"
-        else:
-            states[path] = (
-                "current" if read_lock(path).recipe == recipe_digest(file.recipe) else "stale"
-            )
+        states[path] = "stale" if write and upgrade else _state(file)
         if write and states[path] != "current":
-            write_lock(make_lock(file.recipe), path)
+            write_lock(make_lock(file.recipe, upgrade=upgrade), path)
             states[path] = "written"
     return states
 
 
-def make_lock(recipe: Recipe, requirements: tuple[str, ...] | None = None) -> Lock:
-    """Resolve every input anew, for a native build and for one from x86_64.
+def _state(file: RecipeFile) -> LockState:
+    if not file.lock_path.exists():
+        return "missing"
+    return "current" if read_lock(file.lock_path).recipe == recipe_digest(file.recipe) else "stale"
 
-    `requirements` replace those that the release published.
+
+def make_lock(
+    recipe: Recipe, requirements: tuple[str, ...] | None = None, *, upgrade: bool = False
+) -> Lock:
+    """Resolve the inputs of a native build and of one from x86_64.
+
+    `requirements` replace those that the release published. Without `upgrade`, the toolchain is
+    that of a shipped recipe that asks for the same one, so that compiled files carry over.
     """
     release = Requirement(f"{recipe.package}=={recipe.engine}")
     sdist = official = None
@@ -54,12 +57,15 @@ def make_lock(recipe: Recipe, requirements: tuple[str, ...] | None = None) -> Lo
         sdist = index.find(release, None)
         if any(external.mode == "release" for external in recipe.externals.values()):
             official = index.find(release, Platform(recipe.cpu, recipe.python))
+    known = None if upgrade else _lock_with_same_toolchain(recipe)
     with progress.step(f"Locking torch and CUDA for {recipe.cpu}"):
-        target = _resolve(recipe, _base(recipe), recipe.cpu, recipe.compiler.glibc)
+        glibc = recipe.compiler.glibc
+        target = known.target if known else _resolve(recipe, _base(recipe), recipe.cpu, glibc)
     hosts = {}
     for host in (cpu for cpu in CPUS if cpu in (recipe.cpu, "x86_64")):
         with progress.step(f"Locking the toolchain that runs on {host}"):
-            hosts[host] = _host(recipe, host)
+            tools = known.hosts[host] if known else _host(recipe, host)
+            hosts[host] = tools.model_copy(update={"assembler": _assembler(recipe, host)})
     runtime, changed = Runtime(), None
     if not recipe.planned_only:
         with progress.step("Locking the run-time set"):
@@ -128,13 +134,34 @@ def _compiler(recipe: Recipe, host: Cpu) -> list[str]:
 
 
 def _host(recipe: Recipe, host: Cpu) -> Host:
-    glibc, assembler = recipe.compiler.glibc, recipe.packages.assembler
-    platform = Platform(host, recipe.python, glibc)
+    glibc = recipe.compiler.glibc
     return Host(
         conda=resolve_conda([f"python={recipe.python}", *_compiler(recipe, host)], host, glibc),
         wheels=_resolve(recipe, [*_base(recipe), *recipe.packages.build], host, glibc),
-        assembler=index.find(Requirement(assembler), platform) if assembler else None,
     )
+
+
+def _assembler(recipe: Recipe, host: Cpu) -> Pin | None:
+    wanted, platform = (
+        recipe.packages.assembler,
+        Platform(host, recipe.python, recipe.compiler.glibc),
+    )
+    return index.find(Requirement(wanted), platform) if wanted else None
+
+
+def _toolchain_of(recipe: Recipe) -> tuple[object, ...]:
+    """All that a recipe says of its toolchain. As requirements, 13.0.3 and 13.0.3.0 are equal."""
+    wheels = [Requirement(text) for text in (*_base(recipe), *recipe.packages.build)]
+    return recipe.cpu, recipe.python, recipe.compiler, recipe.packages.indexes, wheels
+
+
+def _lock_with_same_toolchain(recipe: Recipe) -> Lock | None:
+    for file in (file for release in releases() for file in recipes_of(release)):
+        if recipe.cpu in (file.recipe.cpu, *file.recipe.other_cpus):
+            other = file.for_cpu(recipe.cpu)
+            if _toolchain_of(other.recipe) == _toolchain_of(recipe) and _state(other) == "current":
+                return other.lock()
+    return None
 
 
 def _metadata(recipe: Recipe, sdist: Pin | None) -> bytes:
