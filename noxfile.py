@@ -64,7 +64,7 @@ def plan(session: nox.Session, arch: str) -> None:
 @nox.session(default=False)
 @each_arch
 def gated(session: nox.Session, arch: str) -> None:
-    """Compile only the FP4, scaled_mm and MLA files that this architecture's gates select."""
+    """Compile only the files that differ most between architectures."""
     install(session)
     session.run("python", "tests/compile_gated.py", arch, *session.posargs)
 

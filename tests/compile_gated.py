@@ -1,4 +1,4 @@
-"""Compiles the FP4, scaled_mm and MLA files that an architecture's gates select.
+"""Compiles an architecture's FP4, scaled_mm and MLA files, and every file that 12.0f lacks.
 
     python tests/compile_gated.py ARCH [--jobs N] [--list]
 
@@ -9,6 +9,7 @@ object must hold machine code for the GPU. A later build takes them from the cac
 import argparse
 import re
 import sys
+from contextlib import contextmanager
 
 from archwright.binary.fatbin import read_modules
 from archwright.binary.placement import place
@@ -32,23 +33,33 @@ def codes_of(unit, target):
     return {str(each.image) if each.state == "native" else None for each in placed}
 
 
+@contextmanager
+def configured(arch, cpu=None):
+    request = request_for(find_recipe(arch, None, cpu, None))
+    folder = request.release_folder
+    with workspace(request.recipe, request.lock, request.patches, folder, "gated") as space:
+        yield configure(space, request.defines)
+
+
+def names_in(arch, cpu):
+    with configured(arch, cpu) as space:
+        return {unit.name for unit in space.units}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("arch")
     parser.add_argument("--jobs", type=int)
     parser.add_argument("--list", action="store_true", help="name the files and compile none")
     options = parser.parse_args()
-    request = request_for(find_recipe(options.arch, None, None, None))
-    recipe, folder = request.recipe, request.release_folder
-    with (
-        progress.listening(show_event),
-        workspace(recipe, request.lock, request.patches, folder, "gated") as space,
-    ):
-        compiler = Compiler(configure(space, request.defines), Scheduler(options.jobs))
+    recipe = find_recipe(options.arch).recipe
+    common = names_in("12.0f", recipe.cpu)
+    with configured(options.arch) as space:
+        compiler = Compiler(space, Scheduler(options.jobs))
         units = [
             unit
-            for unit in compiler.space.units
-            if GATED.search(unit.name) and unit.name.endswith(".cu")
+            for unit in space.units
+            if (GATED.search(unit.name) or unit.name not in common) and unit.name.endswith(".cu")
         ]
         if options.list:
             say("\n".join(unit.name for unit in units))
@@ -67,6 +78,7 @@ def main():
 
 if __name__ == "__main__":
     try:
-        sys.exit(main())
+        with progress.listening(show_event):
+            sys.exit(main())
     except ArchwrightError as error:
         sys.exit(f"error: {error}")

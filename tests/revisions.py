@@ -22,7 +22,7 @@ from archwright.recipe.stable import stable_dict
 
 RECORD = data_folder("recipes") / "revisions.json"
 ADVICE = (
-    "Raise `revision` in the release's release.toml, then run `./nox -s revisions`. "
+    "Raise `revision` in release.toml, or in a recipe that sets it, then run `./nox -s revisions`. "
     "If the version has not been released, run `./nox -s revisions -- --replace` instead."
 )
 

@@ -31,6 +31,11 @@ def test_a_release_without_recipes_gets_what_fits_its_source_and_wheel(tmp_path)
     assert recipe.patches == tuple(each.patch for each in started.patches if each.holds)
     assert '(MARLIN_ARCHS "8.0+PTX;12.0f;9.0a;10.0a;10.3a;11.0a"' in gating
     assert (started.based_on, recipe.engine, recipe.revision) == ("0.35.0", "0.33.0", 1)
+    # B200's own patch is tried too, and no architecture keeps one that does not fit.
+    assert results["0014"].result == "dropped"
+    assert {(f.recipe.patches, f.recipe.revision) for f in recipes_in(started.folder)} == {
+        (recipe.patches, 1)
+    }
     # 0.35.0 has no QuTLASS.
     qutlass = recipe.externals["qutlass"]
     assert (qutlass.files, qutlass.variable) == (("vllm/_qutlass_C.abi3.so",), "QUTLASS_SRC_DIR")
@@ -41,7 +46,8 @@ def test_a_release_without_recipes_gets_what_fits_its_source_and_wheel(tmp_path)
 
 
 def test_our_patches_say_what_they_are_and_their_premises_hold(tmp_path):
-    file = find_recipe("12.1a", "0.35.0")
+    file = find_recipe("10.0a", "0.35.0")
+    assert set(file.patches()) == {p for f in recipes_in(file.release_folder) for p in f.patches()}
     unpack_sdist(downloads.fetch(file.lock().sdist), tmp_path)
     assert {trial.result for trial in fit_patches(file.patches(), tmp_path)} == {"applies"}
     assert "needed" not in {read_header(patch).kind for patch in file.patches()}

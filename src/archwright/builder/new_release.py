@@ -15,6 +15,7 @@ from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of, staged, tree_digest
 from archwright.core.machine import parse_cpu
+from archwright.core.models import read_toml
 from archwright.core.resources import data_folder
 from archwright.recipe.catalog import (
     RELEASE_FILE,
@@ -76,6 +77,7 @@ def start_recipes(engine: str, folder: Path) -> Started:
         recipe = _fitted(model.recipe.model_copy(update={"engine": version}), release, source)
         ignored = shutil.ignore_patterns(*_NOT_COPIED)
         shutil.copytree(model.release_folder, partial, ignore=ignored)
+        _share_patches(partial)
         trials = _write_patches(model, recipe, source, partial)
         _write_costs(model, source, partial)
         _write_release(recipe, model, partial)
@@ -131,11 +133,20 @@ def _fitted(recipe: Recipe, release: Requirement, source: Path) -> Recipe:
     return recipe.model_copy(update={"packages": packages})
 
 
+def _share_patches(folder: Path) -> None:
+    """A new release starts with one set of patches and one revision for every architecture."""
+    for path in folder.glob("[0-9]*.toml"):
+        table = read_toml(path)
+        if own := table.keys() & {"patches", "revision"}:
+            path.write_text(tomli_w.dumps({key: table[key] for key in table if key not in own}))
+
+
 def _write_patches(model: RecipeFile, recipe: Recipe, source: Path, folder: Path) -> list[Trial]:
-    """Those of the model's patches that fit, and then the gating that the result still needs."""
-    patches: Sequence[Patch] = model.patches()
+    """Those of the model release's patches that fit, and then the gating that is still needed."""
+    files = recipes_in(model.release_folder)
+    patches: Sequence[Patch] = list({p.name: p for file in files for p in file.patches()}.values())
     trials = fit_patches(patches, source)
-    targets = [file.recipe.target for file in recipes_in(model.release_folder)]
+    targets = [file.recipe.target for file in files]
     if gating := derive_gating(source, targets, recipe.cuda):
         patches = [*patches, gating]
         trials.append(Trial(gating.name, "derived"))
