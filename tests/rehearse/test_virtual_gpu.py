@@ -62,6 +62,11 @@ extern "C" int resident(int threads, int shared) {
   cudaOccupancyMaxActiveBlocksPerMultiprocessor(&blocks, plain, threads, shared);
   return blocks;
 }
+extern "C" int spare(int blocks) {
+  size_t bytes;
+  int error = cudaOccupancyAvailableDynamicSMemPerBlock(&bytes, (const void *)plain, blocks, 256);
+  return error ? -error : bytes;
+}
 extern "C" int synchronize_in_capture() {
   cudaStream_t stream;
   cudaStreamCreate(&stream);
@@ -197,6 +202,12 @@ def test_facts_of_the_gpu_and_of_kernels(on_gpu):
     calls = ("k.shared_limit()", "k.static_shared()", "k.resident(256, 0)", "k.resident(32, 40000)")
     values, _ = on_gpu(*calls, "k.round_trip(41)", "k.synchronize_in_capture()", "k.variables()")
     assert values == [101_376, 4096, 6, 2, 41, 900, 4259]
+
+
+def test_the_shared_memory_that_is_left_for_each_resident_block(on_gpu):
+    """The rule is an H100's: an even share in steps of 128, up to what the kernel may use."""
+    values, _ = on_gpu(*(f"k.spare({blocks})" for blocks in (0, 1, 3, 6, 7)))
+    assert values == [-1, 49_152, 34_048, 17_024, -1]
 
 
 def test_an_integrated_gpu_takes_its_own_machines_memory(on_gpu):

@@ -174,6 +174,10 @@ class Device:
         facts = self._used(kernel).facts
         return launches.resident_blocks(facts, self._hardware, int(threads), int(shared))
 
+    def spare(self, process: Process, kernel: str, threads: str, blocks: str) -> int:
+        facts = self._used(kernel).facts
+        return launches.spare_shared(facts, self._hardware, int(threads), int(blocks))
+
     def library(self, process: Process, name: str) -> None:
         self.trace.libraries[name] += 1
 

@@ -89,6 +89,16 @@ def resident_blocks(kernel: Kernel, hardware: Hardware, threads: int, shared: in
     )
 
 
+def spare_shared(kernel: Kernel, hardware: Hardware, threads: int, blocks: int) -> int:
+    """The dynamic shared memory of each of `blocks` resident blocks; -1 if so many never fit.
+
+    Like the driver, this does not take off the bytes that CUDA reserves in each block.
+    """
+    if not 0 < blocks <= resident_blocks(kernel, hardware, threads, 0):
+        return -1
+    return (hardware.limits.shared_kib << 10) // blocks // 128 * 128 - kernel.shared_bytes
+
+
 def judge_shared(kernel: Kernel, hardware: Hardware, dynamic: int) -> Refusal | None:
     needed, most = kernel.shared_bytes + dynamic, hardware.limits.block_shared_bytes
     if needed <= most:

@@ -169,6 +169,10 @@ CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *blocks, CUfunction fun
                                                      size_t shared) {
   return SET(blocks, gpu_resident_blocks(function, threads, shared));
 }
+CUresult cuOccupancyAvailableDynamicSMemPerBlock(size_t *bytes, CUfunction function, int blocks,
+                                                 int threads) {
+  return gpu_spare_shared(bytes, function, blocks, threads);
+}
 CUresult cuOccupancyMaxActiveClusters(int *clusters, CUfunction f, const CUlaunchConfig *config) {
   Shape shape = configured_shape(config);
   return SET(clusters, gpu_resident_clusters(f, &shape));

@@ -148,6 +148,11 @@ cudaError_t cudaOccupancyMaxActiveBlocksPerMultiprocessorWithFlags(
   return SET(blocks, gpu_resident_blocks(function, threads, shared));
 }
 
+cudaError_t cudaOccupancyAvailableDynamicSMemPerBlock(size_t *bytes, const void *function,
+                                                      int blocks, int threads) {
+  return noted(gpu_spare_shared(bytes, function, blocks, threads));
+}
+
 cudaError_t cudaOccupancyMaxActiveClusters(int *clusters, const void *function,
                                            const cudaLaunchConfig_t *config) {
   Shape shape = configured_shape(config);

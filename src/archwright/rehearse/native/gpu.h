@@ -77,4 +77,5 @@ Kernel *gpu_kernel(const void *stub_or_kernel);
 int gpu_set_kernel_attribute(const void *function, int attribute, int value);
 int gpu_launch(const void *function, const Shape *shape, void *stream);
 int gpu_resident_blocks(const void *function, int threads, size_t shared);
+int gpu_spare_shared(size_t *bytes, const void *function, int blocks, int threads);
 int gpu_resident_clusters(const void *function, const Shape *shape);

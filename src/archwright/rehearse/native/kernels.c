@@ -157,6 +157,15 @@ int gpu_resident_blocks(const void *function, int threads, size_t shared) {
   return kernel->id ? gpu_ask("occupancy %lld %d %zu", kernel->id, threads, shared).number[0] : 0;
 }
 
+int gpu_spare_shared(size_t *bytes, const void *function, int blocks, int threads) {
+  Kernel *kernel = gpu_kernel(function);
+  if (!kernel->id) return NOT_SUPPORTED;
+  long long spare = gpu_ask("spare %lld %d %d", kernel->id, threads, blocks).number[0];
+  if (spare < 0) return INVALID_VALUE;
+  *bytes = spare < kernel->max_dynamic_shared ? spare : kernel->max_dynamic_shared;
+  return 0;
+}
+
 int gpu_resident_clusters(const void *function, const Shape *shape) {
   enum { MULTIPROCESSOR_COUNT = 16 };
   const unsigned *b = shape->block, *c = shape->cluster;
