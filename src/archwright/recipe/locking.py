@@ -142,10 +142,8 @@ def _host(recipe: Recipe, host: Cpu) -> Host:
 
 
 def _assembler(recipe: Recipe, host: Cpu) -> Pin | None:
-    wanted, platform = (
-        recipe.packages.assembler,
-        Platform(host, recipe.python, recipe.compiler.glibc),
-    )
+    wanted = recipe.packages.assembler
+    platform = Platform(host, recipe.python, recipe.compiler.glibc)
     return index.find(Requirement(wanted), platform) if wanted else None
 
 
