@@ -6,6 +6,7 @@ import subprocess
 import pytest
 
 from archwright.binary.elf import read_elf
+from archwright.core.errors import InputError
 from archwright.core.machine import CPUS, host_cpu
 from archwright.runtime.create import STAGES, make_runtime
 from archwright.runtime.driver_stub import write_driver_stub
@@ -104,3 +105,22 @@ def test_the_downloaded_qemu_runs_the_downloaded_c_library(monkeypatch):
     root = downloaded_c_library()
     monkeypatch.setattr("shutil.which", lambda _: None)
     assert "version 2.39" in Emulator("aarch64", root).run([root / "lib/libc.so.6"]).output
+
+
+@pytest.mark.toolchain
+@pytest.mark.skipif(host_cpu() != "x86_64", reason="only an x86_64 machine downloads its emulator")
+@pytest.mark.parametrize("downloaded", [False, True])
+def test_an_emulated_program_finds_the_libraries_that_nvcc_needs(downloaded):
+    emulator = Emulator("aarch64", downloaded_c_library() if downloaded else None)
+    emulator.check_for_compilers()
+    libraries = f"{emulator.argv([])[-1]}/lib"
+    command = [f"{libraries}/ld-linux-aarch64.so.1", "--list", f"{libraries}/libstdc++.so.6"]
+    assert "libgcc_s.so.1 => /" in emulator.run(command).output
+
+
+def test_a_root_in_which_nvcc_cannot_start_is_refused(tmp_path):
+    cpu = next(cpu for cpu in CPUS if cpu != host_cpu())
+    (tmp_path / "lib").mkdir()
+    (tmp_path / "lib/libc.so.6").touch()
+    with pytest.raises(InputError, match=r"needs libgcc_s\.so\.1"):
+        Emulator(cpu, tmp_path).check_for_compilers()

@@ -26,6 +26,7 @@ def command_for(cpu: Cpu, command: process.Argv) -> list[str]:
 def _prefix(cpu: Cpu) -> tuple[str, ...]:
     if cpu == host_cpu():
         return ()
+    Emulator(cpu).check_for_compilers()
     qemu, _, model, _, root = Emulator(cpu).argv([])
     settings = ("env", f"QEMU_CPU={model}", f"QEMU_LD_PREFIX={root}")
     magic = r"\x7fELF\x02\x01" + r"\x00" * 12 + rf"\x{_ELF_MACHINES[cpu]:02x}\x00"

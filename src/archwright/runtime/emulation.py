@@ -9,7 +9,11 @@ from archwright.core import process
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of
 from archwright.core.machine import Cpu, host_cpu
-from archwright.runtime.emulator_download import downloaded_c_library, downloaded_qemu
+from archwright.runtime.emulator_download import (
+    GCC_LIBRARIES,
+    downloaded_c_library,
+    downloaded_qemu,
+)
 from archwright.store import cache
 
 _MODELS: dict[Cpu, str] = {"aarch64": "neoverse-n1", "x86_64": "max"}
@@ -53,6 +57,10 @@ def write_cpu_files(root: Path) -> None:
         (root / name).write_text(text)
 
 
+def _lacking(root: Path) -> list[str]:
+    return [name for name in ("libc.so.6", *GCC_LIBRARIES) if not (root / "lib" / name).exists()]
+
+
 @dataclass(frozen=True)
 class Emulator:
     """Needs neither binfmt_misc nor a namespace, so a foreign program cannot start another."""
@@ -60,7 +68,7 @@ class Emulator:
     cpu: Cpu
     root: Path | None = None
     """Where a foreign program looks first for every absolute path: an unpacked image, or by
-    default a C library for cross-compiling, which is downloaded if Debian's is not installed."""
+    default the C and C++ libraries for cross-compiling, downloaded if Debian's are missing."""
 
     @property
     def native(self) -> bool:
@@ -73,6 +81,11 @@ class Emulator:
     def check(self) -> None:
         """Download what the emulation needs, or raise if this machine cannot get it."""
         self.argv([])
+
+    def check_for_compilers(self) -> None:
+        """Raise if nvcc could not start. An engine would then choose other backends."""
+        if not self.native and (lacking := _lacking(self._view())):
+            raise self._missing(lacking[0])
 
     def argv(self, command: process.Argv, env: Mapping[str, str] | None = None) -> list[str]:
         """The words that run `command`; `env` is set for it, but not for qemu itself."""
@@ -105,7 +118,7 @@ class Emulator:
         return InputError(
             f"running {self.cpu} code on {host_cpu()} needs {what}, which is not installed",
             fix=f"On Debian or Ubuntu: apt-get install qemu-user-static "
-            f"libc6-{_DEBIAN_NAMES[self.cpu]}-cross",
+            f"libstdc++6-{_DEBIAN_NAMES[self.cpu]}-cross",
         )
 
     def _qemu(self) -> str:
@@ -118,7 +131,7 @@ class Emulator:
     def _view(self) -> Path:
         """The root's folders, beside our description of the CPU."""
         root = (self.root or Path(f"/usr/{self.cpu}-linux-gnu")).resolve()
-        if not self.root and self.cpu == "aarch64" and not (root / "lib/libc.so.6").exists():
+        if not self.root and self.cpu == "aarch64" and _lacking(root):
             root = downloaded_c_library()
         if not (root / "lib").is_dir():
             raise self._missing(f"a C library in {root}")
