@@ -118,6 +118,20 @@ def test_damage_to_unpacked_wheels_is_repaired(empty_cache, tmp_path, pattern, h
     assert (tmp_path / "second/a.py").stat().st_nlink > 1
 
 
+def test_a_file_that_two_wheels_share_is_repaired_in_a_cache_without_its_tag(empty_cache, tmp_path):
+    one, two = (
+        make_wheel(tmp_path, {f"{name}.py": "a = 1"}, name=name, version="1", tag="py3-none-any")
+        for name in ("one", "two")
+    )
+    install_wheels([one, two], tmp_path / "first", Platform("x86_64"))
+    for name in ("one.py", "two.py"):
+        zero(tmp_path / "first" / name)
+    (cache.area("unpacked") / "CACHEDIR.TAG").unlink()
+    for wheel, name in ((two, "two.py"), (one, "one.py")):
+        install_wheels([wheel], tmp_path / "second", Platform("x86_64"))
+        assert (tmp_path / "second" / name).read_text() == "a = 1"
+
+
 def test_edits_to_a_toolchains_conda_files_are_found(locked_set, empty_cache, tmp_path):
     prefix = tmp_path / "system"
     install_conda(locked_set.lock.runtime.conda, prefix)

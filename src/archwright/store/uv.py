@@ -7,13 +7,21 @@ from pathlib import Path
 from uv import find_uv_bin
 
 from archwright.core import process
+from archwright.core.files import write_atomically
 from archwright.store import cache, mirrors, network
 from archwright.store.index import Platform
+
+_CACHE_TAG = "Signature: 8a477f597d28d172789f06886806bc55"
+"""The first line of a CACHEDIR.TAG, by the Cache Directory Tagging Specification."""
 
 
 def forget(packages: Iterable[str]) -> None:
     """Drop the unpacked copies of these packages. Files that were linked from them stay."""
-    clean = ("cache", "clean", "--no-config", "--quiet", "--cache-dir", cache.area("unpacked"))
+    folder = cache.area("unpacked")
+    # uv cleans only a tagged folder, and the tag may be damaged too. Its `--force` would do
+    # without, but would also not wait for others who are using the folder.
+    write_atomically(folder / "CACHEDIR.TAG", _CACHE_TAG)
+    clean = ("cache", "clean", "--no-config", "--quiet", "--cache-dir", folder)
     process.run([find_uv_bin(), *clean, *packages])
 
 
