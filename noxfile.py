@@ -127,7 +127,7 @@ def revisions(session: nox.Session) -> None:
 
 @nox.session(default=False)
 def benchmark(session: nox.Session) -> None:
-    """Measure the figures in docs/status.md."""
+    """Measure the figures in docs/benchmarks.md."""
     install(session, "test")
     session.run("python", "tests/programs.py")
     session.run("python", "benchmarks/run.py", *session.posargs)

@@ -1,4 +1,4 @@
-"""Measures the figures of docs/status.md, each beside its baseline or target.
+"""Measures the figures of docs/benchmarks.md, each beside its baseline or target.
 
     python benchmarks/run.py [NAME ...] [--again] [--list]
 
