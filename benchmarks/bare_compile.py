@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from archwright.runtime.layout import find_runtime
+from archwright.environment.layout import find_runtime
 
 GLIBC = ("c.so.6", "m.so.6", "dl.so.2", "rt.so.1", "pthread.so.0", "util.so.1", "resolv.so.2")
 MANYLINUX = (*GLIBC, "gcc_s.so.1", "stdc++.so.6")

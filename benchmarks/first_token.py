@@ -15,10 +15,10 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from archwright.core.scheduler import Scheduler
+from archwright.engine.settings import plan_serving
+from archwright.environment.layout import Runtime, find_runtime, locked
+from archwright.environment.warm_archive import unpack_warm
 from archwright.gpu.detect import detect_gpus
-from archwright.runtime.layout import Runtime, find_runtime, locked
-from archwright.runtime.warm_archive import unpack_warm
-from archwright.serve.settings import plan_serving
 from archwright.serve.warm import Start, select_warm_targets, time_start, warm
 
 CHOICES = re.compile(r"\] (Using .*(?:ackend|ttention|ATTN|sampling).*|.*[Dd]irectly load.{,50})")

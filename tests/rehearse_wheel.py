@@ -12,7 +12,7 @@ from pathlib import Path
 
 from archwright.gpu.catalog import gpus_for
 from archwright.recipe.catalog import find_recipe
-from archwright.runtime.find_wheel import choose_wheel
+from archwright.wheels.choose import choose_wheel
 
 UNQUANTIZED = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens"]
 MODELS = {

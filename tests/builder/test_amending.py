@@ -9,9 +9,9 @@ from archwright.builder.pipeline import build_wheel
 from archwright.builder.request import request_for
 from archwright.core.files import sha256_file
 from archwright.core.scheduler import Scheduler
+from archwright.environment.install import install
 from archwright.recipe.catalog import CANARY, find_recipe
 from archwright.recipe.manifest import require_manifest
-from archwright.runtime.install import install
 from archwright.source.custom.changes import Changes
 
 EDIT = (

@@ -8,8 +8,8 @@ import pytest
 
 from archwright.builder import editable
 from archwright.builder.installed import recorded_files
-from archwright.runtime.create import make_runtime
-from archwright.runtime.layout import Runtime
+from archwright.environment.create import make_runtime
+from archwright.environment.layout import Runtime
 from support.sources import canary_fork, git
 
 pytestmark = pytest.mark.toolchain

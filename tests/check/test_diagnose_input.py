@@ -9,8 +9,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from archwright.check.diagnose import diagnose_stream, diagnose_text, reading
-from archwright.check.secrets import mask
 from archwright.core.errors import InputError
+from archwright.core.secrets import mask
 from support.logs import SAMPLES, START, TRAFFIC
 
 PTX = SAMPLES["environment"]["ptx-too-new"]

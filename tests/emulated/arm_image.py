@@ -16,8 +16,8 @@ from pathlib import Path
 
 from arm_machine import find_qemu, run_on
 
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.load_check import LOAD_PROBE, load_request
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.load_check import LOAD_PROBE, load_request
 from archwright.store import cache
 from support.containers import pull
 from support.publishing import registry

@@ -8,7 +8,7 @@ import shutil
 import subprocess
 import sys
 
-from archwright.runtime.emulation import write_cpu_files
+from archwright.environment.emulation import write_cpu_files
 
 # The first 20 bytes of an aarch64 executable or shared object, and which of their bits count.
 MAGIC = bytes.fromhex("7f454c46 02010100 00000000 00000000 0200b700")

@@ -6,8 +6,8 @@ from cyclonedx.schema import SchemaVersion
 from cyclonedx.validation.json import JsonStrictValidator
 
 from archwright.core.files import sha256_file
-from archwright.publish.attestations import write_attestations
 from archwright.recipe.manifest import Patch
+from archwright.wheels.attestations import write_attestations
 from support.publishing import output_of, pin_of, released_wheel
 
 PATCHES = tuple(Patch(name=f"{n}.patch", sha256=n * 64, text=f"+ line {n}\n") for n in "12")

@@ -12,7 +12,7 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.publish.image.registry import Repository, parse_repository
 from archwright.publish.image.tags import Tags, tags_for
 from archwright.publish.image.tree import File
-from archwright.publish.release import read_release
+from archwright.wheels.release import read_release
 from support.publishing import denying, output_of, registry, released_wheel, small_image
 
 pytestmark = pytest.mark.usefixtures("empty_cache")

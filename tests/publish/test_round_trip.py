@@ -20,10 +20,10 @@ import archwright
 from archwright.binary.wheel import Wheel
 from archwright.binary.wheel_writer import FromWheel, write_wheel
 from archwright.core.machine import host_cpu
+from archwright.environment.load_check import LOAD_PROBE, load_request
 from archwright.publish.image.export import load_commands
 from archwright.publish.image.oci import ARCHITECTURES
 from archwright.recipe.manifest import FILE_NAME, require_manifest
-from archwright.runtime.load_check import LOAD_PROBE, load_request
 from archwright.toolchain.install import ensure_toolchain
 from programs import need
 from support.containers import podman, pull

@@ -3,8 +3,9 @@ import json
 import pytest
 
 from archwright.core.errors import InputError
+from archwright.engine import model_files
 from archwright.gpu.catalog import all_gpus
-from archwright.rehearse import engine_in, find_hardware, find_model, model_files
+from archwright.rehearse import engine_in, find_hardware, find_model
 
 CONFIG = json.dumps({"model_type": "llama"})
 

@@ -10,11 +10,11 @@ from archwright.binary.wheel import Wheel
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.resources import data_folder
+from archwright.environment.layout import locked
 from archwright.recipe import catalog
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.manifest import read_manifest
 from archwright.recipe.patch import patch_from
-from archwright.runtime.layout import locked
 from support.auditing import KERNELS
 from support.cuda import (
     Kernels,

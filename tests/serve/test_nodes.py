@@ -6,9 +6,9 @@ import psutil
 import pytest
 
 from archwright.core.errors import ArchwrightError, InputError
+from archwright.engine.settings import plan_serving
 from archwright.gpu.catalog import find_gpu
 from archwright.serve.nodes import Node, describe, find_node, meet
-from archwright.serve.settings import plan_serving
 
 LINK = "192.168.100.1,192.168.100.2"
 

@@ -6,11 +6,11 @@ from types import SimpleNamespace
 import pytest
 
 from archwright.core.errors import ArchwrightError
+from archwright.engine.arguments import options_in
+from archwright.engine.hub import fetch_weights
 from archwright.rehearse import Rehearsal, find_model
 from archwright.rehearse.report import Compile
-from archwright.runtime.arguments import options_in
 from archwright.serve import request
-from archwright.serve.hub import fetch_weights
 from support.runtimes import SPARK
 
 MARLIN = ("--moe-backend", "marlin")

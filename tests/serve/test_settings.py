@@ -8,9 +8,9 @@ import pytest
 
 from archwright.core.errors import InputError
 from archwright.core.resources import data_folder
+from archwright.engine.arguments import options_in, words_for
+from archwright.engine.settings import base_arguments, plan_serving
 from archwright.gpu.catalog import find_gpu
-from archwright.runtime.arguments import options_in, words_for
-from archwright.serve.settings import base_arguments, plan_serving
 
 GB10 = find_gpu("gb10")
 ALWAYS = {"gpu-memory-utilization": "0.7", "max-model-len": "auto"}

@@ -1,8 +1,8 @@
 import io
 from types import SimpleNamespace
 
-from archwright.runtime import create
-from archwright.runtime.layout import Runtime
+from archwright.environment import create
+from archwright.environment.layout import Runtime
 from archwright.serve import setup
 from support.loopback import serving
 from support.runtimes import SPARK

@@ -9,12 +9,12 @@ import zstandard
 
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.scheduler import Scheduler, admit
+from archwright.environment.install import install
+from archwright.environment.layout import Runtime
+from archwright.environment.published_warm import publish_warm
+from archwright.environment.warm_archive import unpack_warm, write_warm
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.manifest import require_manifest
-from archwright.runtime.install import install
-from archwright.runtime.layout import Runtime
-from archwright.runtime.published_warm import publish_warm
-from archwright.runtime.warm_archive import unpack_warm, write_warm
 from archwright.serve.precompile import compile_cost, compile_module
 from support.loopback import serving
 

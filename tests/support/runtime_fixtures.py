@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from archwright.runtime.install import install
+from archwright.environment.install import install
 from support.runtimes import SPARK, make_locked_set
 
 

@@ -18,11 +18,11 @@ from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import write_atomically
 from archwright.core.text import listed
+from archwright.environment.layout import Runtime, locked
 from archwright.recipe.lock import Custom, Lock
 from archwright.recipe.manifest import FILE_NAME, Manifest, require_manifest
 from archwright.recipe.model import Recipe
 from archwright.recipe.patch import Patch
-from archwright.runtime.layout import Runtime, locked
 from archwright.source.custom.patches import load_patch
 from archwright.source.custom.repair import repair_patch
 from archwright.source.patching import apply_patch, is_applied, parse_patch, read_file, write_files

@@ -8,7 +8,7 @@ from collections.abc import Container, Iterable
 from pathlib import Path
 
 from archwright.core.files import digest_of, sha256_file, write_atomically
-from archwright.runtime.layout import Runtime
+from archwright.environment.layout import Runtime
 
 
 def recorded_files(dist_info: Path) -> dict[str, list[str]]:

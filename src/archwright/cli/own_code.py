@@ -20,7 +20,7 @@ from archwright.core.errors import InputError
 from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import counted, listed
-from archwright.runtime.layout import Runtime
+from archwright.environment.layout import Runtime
 from archwright.source.custom.changes import Changes
 
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from archwright.binary.demangle import qualified_name
-from archwright.check.secrets import mask
 from archwright.cli.output import duration, say
+from archwright.core.secrets import mask
 from archwright.core.text import counted, listed
 from archwright.rehearse.report import Rehearsal
 from archwright.rehearse.summary import short_module_name

@@ -8,9 +8,9 @@ from contextlib import contextmanager
 
 import click
 
-from archwright.check.secrets import mask
 from archwright.cli.output import duration, say, show_event
 from archwright.core import progress
+from archwright.core.secrets import mask
 from archwright.core.text import listed
 
 LONGEST_SILENCE = 20.0

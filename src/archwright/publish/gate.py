@@ -4,8 +4,8 @@ from archwright.check.audit import AuditReport, audit
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError
 from archwright.gpu.catalog import gpu_with
-from archwright.publish.release import Release
 from archwright.store import downloads
+from archwright.wheels.release import Release
 
 
 def require_audit(release: Release, *, symbols: bool = False) -> AuditReport:

@@ -4,9 +4,9 @@ case = Case(engine_from_wheel(wheel), find_model(name), find_hardware("gb10"), f
 rehearse(case).verdict
 """
 
+from archwright.engine.model_files import ModelFiles, find_model
 from archwright.gpu.hardware import find_hardware
 from archwright.rehearse.engine import Engine, engine_from_wheel, engine_in
-from archwright.rehearse.model_files import ModelFiles, find_model
 from archwright.rehearse.rehearsal import record_evidence, rehearse
 from archwright.rehearse.report import Rehearsal
 from archwright.rehearse.run import Case

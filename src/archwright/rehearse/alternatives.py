@@ -7,9 +7,9 @@ from functools import cache
 from pathlib import Path
 
 from archwright.core.models import Model, read_model
+from archwright.engine.arguments import options_in
 from archwright.gpu.hardware import Hardware
 from archwright.rehearse.report import Rehearsal
-from archwright.runtime.arguments import options_in
 
 Words = tuple[str, ...]
 _WEIGHTS_SHARE = 0.8

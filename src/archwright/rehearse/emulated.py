@@ -9,7 +9,7 @@ from pathlib import Path
 from archwright.core import process
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import Cpu, host_cpu
-from archwright.runtime.emulation import Emulator
+from archwright.environment.emulation import Emulator
 
 _ELF_MACHINES: dict[Cpu, int] = {"aarch64": 0xB7, "x86_64": 0x3E}
 _FORMATS = Path("/proc/sys/fs/binfmt_misc")

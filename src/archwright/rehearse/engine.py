@@ -17,9 +17,9 @@ from archwright.binary.wheel import require_installable_name
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of, sha256_file
 from archwright.core.machine import CPUS, Cpu, parse_cpu
+from archwright.environment.create import make_runtime
+from archwright.environment.layout import Runtime
 from archwright.rehearse.other_wheels import locked_for
-from archwright.runtime.create import make_runtime
-from archwright.runtime.layout import Runtime
 from archwright.store import cache, downloads
 from archwright.store.pins import Pin
 

@@ -7,13 +7,13 @@ from archwright.check.audit.targets import locate
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.machine import Cpu, host_cpu
+from archwright.environment.layout import find_runtime
 from archwright.gpu.arch import parse_arch
 from archwright.gpu.catalog import Gpu
 from archwright.recipe.catalog import recipes_of, releases
 from archwright.recipe.loading import RecipeFile
 from archwright.rehearse.engine import Engine, engine_from_pin, engine_from_wheel, engine_in
-from archwright.runtime.find_wheel import choose_wheel
-from archwright.runtime.layout import find_runtime
+from archwright.wheels.choose import choose_wheel
 
 
 def find_engine(

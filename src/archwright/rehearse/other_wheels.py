@@ -7,12 +7,12 @@ from archwright.binary.wheel import Wheel
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.machine import Cpu
+from archwright.environment.layout import locked
 from archwright.recipe.catalog import recipes_of, releases
 from archwright.recipe.requirements import published_requirements
 from archwright.recipe.resolving import resolve_wheels
-from archwright.runtime.layout import locked
-from archwright.runtime.official import OfficialWheel, WheelInfo, describe_wheel
 from archwright.store.index import Platform
+from archwright.wheels.official import OfficialWheel, WheelInfo, describe_wheel
 
 
 def locked_for(wheel: Path, version: str, cpu: Cpu) -> WheelInfo:

@@ -6,16 +6,16 @@ from functools import cache as once
 from pathlib import Path
 
 from archwright import binary, gpu
-from archwright.check.secrets import mask
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of, read_text, tree_digest, write_atomically
 from archwright.core.models import read_model
+from archwright.core.secrets import mask
+from archwright.engine.arguments import options_in
 from archwright.rehearse.alternatives import Words, propose
 from archwright.rehearse.report import Attempt, Rehearsal
 from archwright.rehearse.run import Case, run_once
 from archwright.rehearse.session import user_variables
-from archwright.runtime.arguments import options_in
 from archwright.store import cache, evidence
 
 TRIES = 3

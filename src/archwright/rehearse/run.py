@@ -11,16 +11,17 @@ from pathlib import Path
 
 import psutil
 
-from archwright.check.secrets import mask
 from archwright.core import process
 from archwright.core.errors import InputError
 from archwright.core.files import remove
+from archwright.core.secrets import mask
+from archwright.engine.model_files import ModelFiles
+from archwright.environment.emulation import Emulator
 from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import Hardware
 from archwright.rehearse import summary
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.engine import Engine
-from archwright.rehearse.model_files import ModelFiles
 from archwright.rehearse.report import Rehearsal
 from archwright.rehearse.session import (
     EMULATION_SLOWDOWN,
@@ -31,7 +32,6 @@ from archwright.rehearse.session import (
 )
 from archwright.rehearse.trace import Trace
 from archwright.rehearse.verdict import judge
-from archwright.runtime.emulation import Emulator
 from archwright.store import cache
 
 STALL_SECONDS = 600

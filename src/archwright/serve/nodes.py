@@ -15,10 +15,10 @@ import psutil
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.text import listed
-from archwright.runtime.arguments import LOCAL_OPTIONS, options_in
-from archwright.runtime.layout import Runtime
-from archwright.serve.model import short_name
-from archwright.serve.settings import Serving
+from archwright.engine.arguments import LOCAL_OPTIONS, options_in
+from archwright.engine.facts import short_name
+from archwright.engine.settings import Serving
+from archwright.environment.layout import Runtime
 
 WAIT_SECONDS = 3600
 _PORT = 29501

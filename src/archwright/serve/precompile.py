@@ -19,9 +19,9 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import digest_of, read_text
 from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Cost, Scheduler
-from archwright.runtime.emulation import Emulator
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.warm_archive import kernel_name, runtime_digest
+from archwright.environment.emulation import Emulator
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.warm_archive import kernel_name, runtime_digest
 from archwright.store import cache
 from archwright.toolchain.install import ensure_toolchain
 

@@ -11,6 +11,11 @@ from archwright.check.audit import audit
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import host_cpu
+from archwright.engine.arguments import engine_arguments, is_set, options_in
+from archwright.engine.facts import examine_model
+from archwright.engine.hub import small_files
+from archwright.engine.settings import Serving, base_arguments, plan_serving
+from archwright.environment.layout import Runtime, locked
 from archwright.gpu.catalog import Gpu
 from archwright.gpu.detect import InstalledGpu
 from archwright.rehearse import (
@@ -23,12 +28,7 @@ from archwright.rehearse import (
     rehearse,
 )
 from archwright.rehearse.rehearsal import TRIES
-from archwright.runtime.arguments import engine_arguments, is_set, options_in
-from archwright.runtime.layout import Runtime, locked
-from archwright.serve.hub import small_files
-from archwright.serve.model import examine_model
 from archwright.serve.reuse import keep_modules
-from archwright.serve.settings import Serving, base_arguments, plan_serving
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ from pathlib import Path
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.files import staged
+from archwright.environment.layout import COMPILED_AHEAD, Runtime, locked
 from archwright.gpu.catalog import Gpu
 from archwright.rehearse import Rehearsal
-from archwright.runtime.layout import COMPILED_AHEAD, Runtime, locked
 
 
 def keep_modules(runtime: Runtime, gpu: Gpu, rehearsals: Iterable[Rehearsal]) -> None:

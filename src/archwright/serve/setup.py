@@ -13,20 +13,20 @@ from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
+from archwright.environment.create import usable_path
+from archwright.environment.install import compatibility_findings, install
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.published_warm import fetch_warm
+from archwright.environment.warm_archive import archive_name
 from archwright.gpu.detect import InstalledGpu
 from archwright.plan.estimate import replay
 from archwright.recipe.catalog import recipes_of, releases
 from archwright.recipe.loading import RecipeFile
-from archwright.runtime.create import usable_path
-from archwright.runtime.find_wheel import choose_wheel
-from archwright.runtime.install import compatibility_findings, install
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.official import WheelInfo, describe_wheel, official_of
-from archwright.runtime.published_warm import fetch_warm
-from archwright.runtime.warm_archive import archive_name
 from archwright.source.costs import known_costs
 from archwright.store import downloads, mirrors
 from archwright.store.pins import Pin
+from archwright.wheels.choose import choose_wheel
+from archwright.wheels.official import WheelInfo, describe_wheel, official_of
 
 WHEELS = Path("wheels")
 BYTES_PER_SECOND = 25e6

@@ -11,20 +11,20 @@ from pathlib import Path
 from archwright.core import process, progress
 from archwright.core.errors import InputError
 from archwright.core.scheduler import Scheduler
-from archwright.gpu.catalog import gpu_with
-from archwright.gpu.facts import gpu_named
-from archwright.recipe.model import Recipe
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.warm_archive import (
+from archwright.engine.rules import WarmTargets, profiles_of
+from archwright.engine.settings import plan_serving
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.warm_archive import (
     CACHES,
     KERNELS,
     kernel_name,
     unpack_warm,
     write_warm,
 )
+from archwright.gpu.catalog import gpu_with
+from archwright.gpu.facts import gpu_named
+from archwright.recipe.model import Recipe
 from archwright.serve.precompile import compile_ahead
-from archwright.serve.rules import WarmTargets, profiles_of
-from archwright.serve.settings import plan_serving
 from archwright.store import cache
 
 FIRST_TOKEN = Path(__file__).with_name("probes") / "first_token.py"

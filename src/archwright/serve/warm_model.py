@@ -7,20 +7,20 @@ from archwright.core import process, progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.files import digest_of, remove
 from archwright.core.scheduler import Scheduler
+from archwright.engine.arguments import engine_arguments
+from archwright.engine.facts import short_name
+from archwright.engine.hub import small_files
+from archwright.engine.rules import profiles_of
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.warm_archive import CACHES, kernel_name, unpack_warm, write_warm
 from archwright.gpu.facts import facts
 from archwright.gpu.hardware import Hardware
 from archwright.rehearse import engine_in, virtual_gpu
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.session import PROBES
 from archwright.rehearse.verdict import judge
-from archwright.runtime.arguments import engine_arguments
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.warm_archive import CACHES, kernel_name, unpack_warm, write_warm
-from archwright.serve.hub import small_files
-from archwright.serve.model import short_name
 from archwright.serve.precompile import compile_module
 from archwright.serve.request import Request
-from archwright.serve.rules import profiles_of
 from archwright.serve.warm import Warmed
 from archwright.store import cache
 

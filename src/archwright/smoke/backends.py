@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from archwright.core.errors import InputError
+from archwright.engine.arguments import flatten, options_in, words_for
+from archwright.engine.facts import ModelFacts
+from archwright.engine.settings import plan_serving
 from archwright.gpu.catalog import Gpu, dotted
-from archwright.runtime.arguments import flatten, options_in, words_for
-from archwright.serve.model import ModelFacts
-from archwright.serve.settings import plan_serving
 from archwright.smoke.settings import SmokeSettings
 
 

@@ -10,12 +10,12 @@ from pathlib import Path
 from archwright.core import machine, progress
 from archwright.core.errors import InputError
 from archwright.core.files import remove
+from archwright.engine.settings import plan_serving
+from archwright.environment.load_check import probe_python
 from archwright.gpu.catalog import dotted
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.model import Recipe
-from archwright.runtime.load_check import probe_python
-from archwright.serve.settings import plan_serving
 from archwright.smoke.checks import LEVELS, Planner, RealModel
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Launcher, outcome_of

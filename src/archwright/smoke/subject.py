@@ -14,11 +14,11 @@ from archwright.binary.wheel import Wheel
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import sha256_file
 from archwright.core.scheduler import Cost
+from archwright.environment.create import make_runtime
+from archwright.environment.install import compatibility_findings
+from archwright.environment.layout import Runtime
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.manifest import FILE_NAME, read_manifest, require_manifest
-from archwright.runtime.create import make_runtime
-from archwright.runtime.install import compatibility_findings
-from archwright.runtime.layout import Runtime
 from archwright.smoke.launcher import Check, Launcher
 from archwright.store import cache
 

@@ -13,10 +13,10 @@ from archwright.builder.request import Request
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.scheduler import Scheduler
+from archwright.environment.create import usable_path
+from archwright.environment.install import install
+from archwright.environment.layout import Runtime, locked
 from archwright.recipe.manifest import Manifest
-from archwright.runtime.create import usable_path
-from archwright.runtime.install import install
-from archwright.runtime.layout import Runtime, locked
 from archwright.source.prepare import snapshot_of
 from archwright.store import cache
 

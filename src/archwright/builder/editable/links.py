@@ -13,10 +13,10 @@ from archwright.builder.installed import rewrite_record
 from archwright.core import progress
 from archwright.core.files import remove
 from archwright.core.text import listed
+from archwright.environment.create import make_runtime
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.upkeep import make_private
 from archwright.recipe.manifest import Manifest
-from archwright.runtime.create import make_runtime
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.upkeep import make_private
 from archwright.source.patching import parse_patch
 
 _HOOK = "_archwright_editable"

@@ -13,11 +13,11 @@ from archwright.builder.installed import rewrite_record
 from archwright.core import progress
 from archwright.core.files import digest_of, remove, staged
 from archwright.core.scheduler import Scheduler
+from archwright.environment.layout import Runtime, locked
 from archwright.plan.configure import Workspace, configure, fill_workspace, with_units
 from archwright.recipe.lock import Custom
 from archwright.recipe.manifest import require_manifest
 from archwright.recipe.patch import Patch
-from archwright.runtime.layout import Runtime, locked
 from archwright.source.patch_header import read_header
 from archwright.source.patching import (
     PatchError,

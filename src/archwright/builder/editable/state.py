@@ -5,8 +5,8 @@ from pathlib import Path, PurePosixPath
 from archwright.builder.assemble import package_folder
 from archwright.core.files import digest_of, sha256_file, write_atomically
 from archwright.core.models import Model, read_model
+from archwright.environment.layout import Runtime
 from archwright.recipe.model import Recipe
-from archwright.runtime.layout import Runtime
 from archwright.source.cmake_text import LISTS
 from archwright.source.custom.trees import listed_files
 

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from archwright.check.diagnose.diagnosis import Setup
 from archwright.check.diagnose.excerpts import decoded
 from archwright.check.diagnose.hits import Hit
-from archwright.check.secrets import mask
+from archwright.core.secrets import mask
 from archwright.gpu.catalog import all_gpus
 from archwright.gpu.facts import dotted, gpu_named
 

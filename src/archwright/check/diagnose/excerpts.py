@@ -8,7 +8,7 @@ import re2
 from archwright.binary.demangle import demangle
 from archwright.check.diagnose.hits import Hit, Line
 from archwright.check.diagnose.rulebook import rulebook
-from archwright.check.secrets import mask
+from archwright.core.secrets import mask
 
 _BEFORE, _AFTER = 200, 400
 _UNPRINTABLE = re.compile("[\x00-\x08\x0a-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ufffd]")

@@ -26,9 +26,9 @@ from archwright.check.doctor.compare import differences
 from archwright.check.doctor.installation import describe
 from archwright.check.doctor.report import Facts, Report
 from archwright.check.doctor.subject import Fact, OutOfTimeError, Subject
-from archwright.check.secrets import mask
 from archwright.core.errors import ArchwrightError
 from archwright.core.findings import Finding, Severity
+from archwright.core.secrets import mask
 from archwright.gpu.catalog import Driver, Gpu
 from archwright.gpu.detect import detect_gpus
 

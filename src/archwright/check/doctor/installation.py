@@ -12,13 +12,13 @@ from pathlib import Path
 from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
-from archwright.check.secrets import mask
 from archwright.core import process
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import read_text
 from archwright.core.models import parse_json
+from archwright.core.secrets import mask
+from archwright.environment.layout import DEFAULT_FOLDER
 from archwright.gpu.facts import Version
-from archwright.runtime.layout import DEFAULT_FOLDER
 
 PROBES = Path(__file__).with_name("probes")
 FLASHINFER_FALLBACK = Path("/usr/local/cuda")

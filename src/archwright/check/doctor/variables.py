@@ -10,8 +10,8 @@ from pathlib import Path
 
 from archwright.check.doctor.installation import interpreter_of
 from archwright.check.doctor.subject import Fact, Observations, Subject
-from archwright.check.secrets import MASK, mask
 from archwright.core.findings import Finding
+from archwright.core.secrets import MASK, mask
 from archwright.core.text import listed
 from archwright.gpu.arch import Arch
 from archwright.gpu.facts import Capability

@@ -22,10 +22,10 @@ from archwright.cli.sharing_options import sharing_options
 from archwright.cli.source_options import engine_refs, source_options
 from archwright.core import progress
 from archwright.core.scheduler import Scheduler
-from archwright.publish.attestations import write_attestations
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.lock import write_lock
 from archwright.source.custom.changes import Changes
+from archwright.wheels.attestations import write_attestations
 
 
 @click.command("build")

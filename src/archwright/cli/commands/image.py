@@ -16,8 +16,8 @@ from archwright.publish.image.find_wheel import choose_release
 from archwright.publish.image.registry import Repository
 from archwright.publish.image.tags import tags_for
 from archwright.publish.image.tools import lock_tools
-from archwright.publish.release import read_release
 from archwright.recipe.catalog import all_recipes
+from archwright.wheels.release import read_release
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 

@@ -4,9 +4,9 @@ import click
 
 from archwright.cli.output import finish, json_option, say, show_table
 from archwright.core import progress
+from archwright.environment.published_warm import publish_warm
 from archwright.publish.index.catalog import Entry
 from archwright.publish.index.update import Update, update_index
-from archwright.runtime.published_warm import publish_warm
 
 
 @click.command("index")

@@ -9,14 +9,14 @@ from archwright.cli.output import finish, json_option, say, show_findings
 from archwright.cli.own_code import own_code_options
 from archwright.core.errors import InputError
 from archwright.core.machine import host_cpu, parse_cpu
+from archwright.environment.install import compatibility_findings, install
+from archwright.environment.layout import DEFAULT_FOLDER
+from archwright.environment.published_warm import fetch_warm
 from archwright.gpu.arch import parse_arch
 from archwright.gpu.detect import detect_gpus
 from archwright.recipe.catalog import find_recipe
-from archwright.runtime.find_wheel import choose_wheel
-from archwright.runtime.install import compatibility_findings, install
-from archwright.runtime.layout import DEFAULT_FOLDER
-from archwright.runtime.official import describe_wheel
-from archwright.runtime.published_warm import fetch_warm
+from archwright.wheels.choose import choose_wheel
+from archwright.wheels.official import describe_wheel
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _FOLDER = click.Path(path_type=Path)

@@ -4,7 +4,7 @@ import click
 
 from archwright.cli.options import download_options
 from archwright.cli.output import finish, json_option, say, show_table
-from archwright.runtime.load_check import load_wheel
+from archwright.environment.load_check import load_wheel
 
 
 @click.command("load")

@@ -4,19 +4,19 @@ from pathlib import Path
 
 import click
 
-from archwright.check.secrets import mask
 from archwright.cli.options import download_options, parse_size
 from archwright.cli.output import finish, json_option
 from archwright.cli.rehearsal_report import show_rehearsal
 from archwright.core.errors import InputError
 from archwright.core.machine import parse_cpu
+from archwright.core.secrets import mask
+from archwright.engine.arguments import options_in
+from archwright.engine.hub import small_files
 from archwright.gpu.catalog import find_driver
 from archwright.gpu.detect import detect_gpus
 from archwright.rehearse import Case, find_hardware, record_evidence, rehearse
 from archwright.rehearse.find_engine import find_engine
 from archwright.rehearse.rehearsal import TRIES
-from archwright.runtime.arguments import options_in
-from archwright.serve.hub import small_files
 from archwright.serve.request import as_served
 
 _DRIVER = 580

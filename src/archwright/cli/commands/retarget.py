@@ -23,8 +23,8 @@ from archwright.gpu.arch import Arch, parse_arch
 from archwright.gpu.catalog import Gpu, find_gpu, gpu_with
 from archwright.gpu.detect import detect_gpus
 from archwright.gpu.facts import gpu_named
-from archwright.publish.attestations import write_attestations
 from archwright.retarget.wheel import Job, RetargetedWheel, retarget_wheel
+from archwright.wheels.attestations import write_attestations
 
 _FIRST_WITH_SUFFIX = 9
 

@@ -8,24 +8,24 @@ from pathlib import Path
 
 import click
 
-from archwright.check.secrets import mask
 from archwright.cli.build_report import explained
 from archwright.cli.options import download_options
 from archwright.cli.output import duration, finish, json_option, say
 from archwright.cli.setup_prompt import require_consent, show_setup
 from archwright.core.errors import InputError
 from archwright.core.machine import host_cpu
+from archwright.core.secrets import mask
 from archwright.core.text import listed
+from archwright.engine.arguments import options_in
+from archwright.engine.hub import fetch_weights
+from archwright.engine.settings import Serving, model_name
+from archwright.environment.layout import DEFAULT_FOLDER, Runtime, find_runtime, locked
 from archwright.gpu.catalog import gpu_with
 from archwright.gpu.detect import detect_gpus
 from archwright.rehearse import Rehearsal
 from archwright.rehearse.summary import short_module_name
-from archwright.runtime.arguments import options_in
-from archwright.runtime.layout import DEFAULT_FOLDER, Runtime, find_runtime, locked
 from archwright.serve import nodes
-from archwright.serve.hub import fetch_weights
 from archwright.serve.request import Request, refusal
-from archwright.serve.settings import Serving, model_name
 from archwright.serve.setup import plan_setup, set_up
 from archwright.store import downloads
 

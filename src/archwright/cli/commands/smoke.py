@@ -16,13 +16,13 @@ from archwright.core.errors import InputError
 from archwright.core.files import require_replaceable, write_atomically
 from archwright.core.machine import host_cpu
 from archwright.recipe.catalog import find_recipe
-from archwright.runtime.find_wheel import choose_wheel
 from archwright.smoke.checks import LEVELS
 from archwright.smoke.device import choose_gpu, require_gpus
 from archwright.smoke.importing import import_reports
 from archwright.smoke.report import Report, is_report, record
 from archwright.smoke.run import Options, smoke
 from archwright.smoke.subject import installed
+from archwright.wheels.choose import choose_wheel
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)

@@ -15,19 +15,19 @@ from archwright.core.files import remove, sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import counted, format_size, listed
+from archwright.engine.settings import model_name
+from archwright.environment.create import make_runtime
+from archwright.environment.layout import Runtime, find_runtime, locked
+from archwright.environment.warm_archive import archive_name, require_archive_place
 from archwright.gpu.catalog import gpus_for
 from archwright.gpu.detect import detect_gpus
 from archwright.rehearse import find_hardware
 from archwright.rehearse.summary import short_module_name
-from archwright.runtime.create import make_runtime
-from archwright.runtime.layout import Runtime, find_runtime, locked
-from archwright.runtime.official import describe_wheel
-from archwright.runtime.warm_archive import archive_name, require_archive_place
 from archwright.serve.request import Request
-from archwright.serve.settings import model_name
 from archwright.serve.warm import select_warm_targets, warm
 from archwright.serve.warm_model import warm_model
 from archwright.store import cache
+from archwright.wheels.official import describe_wheel
 
 
 def _words(text: str) -> list[str]:

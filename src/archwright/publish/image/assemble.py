@@ -11,8 +11,8 @@ from archwright.core import progress
 from archwright.core.files import sha256_file
 from archwright.core.findings import Finding
 from archwright.core.text import format_size
-from archwright.publish import provenance, sbom
-from archwright.publish.attestations import PROVENANCE, SBOM
+from archwright.environment.create import Stage, make_runtime
+from archwright.environment.layout import locked
 from archwright.publish.gate import require_audit
 from archwright.publish.image import oci, tools
 from archwright.publish.image.base import Base, find_base
@@ -20,12 +20,12 @@ from archwright.publish.image.config import image_config, labels_for
 from archwright.publish.image.layers import COMPRESSOR, MAX_LAYER_BYTES, Layer, make_layers
 from archwright.publish.image.settings import RUNTIME, settings
 from archwright.publish.image.tree import Folder, Tree, inside, read_tree, without
-from archwright.publish.materials import Material
-from archwright.publish.release import Release
-from archwright.runtime.create import Stage, make_runtime
-from archwright.runtime.layout import locked
 from archwright.store import cache
 from archwright.store.pins import Pin
+from archwright.wheels import provenance, sbom
+from archwright.wheels.attestations import PROVENANCE, SBOM
+from archwright.wheels.materials import Material
+from archwright.wheels.release import Release
 
 MAX_UNPACKED_BYTES = 10_000_000_000
 MAX_ENGINE_BYTES = 300_000_000

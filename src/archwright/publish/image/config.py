@@ -6,8 +6,8 @@ from archwright.publish.image import oci, tools
 from archwright.publish.image.base import Base
 from archwright.publish.image.layers import CREATED, Layer
 from archwright.publish.image.settings import RUNTIME, settings
-from archwright.publish.release import Release
 from archwright.recipe.model import Recipe
+from archwright.wheels.release import Release
 
 _PATH = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin"
 _OCI = "org.opencontainers.image."

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from archwright.core.errors import InputError
 from archwright.core.files import MAX_TEXT_BYTES, require_replaceable
-from archwright.publish.attestations import PROVENANCE, SBOM
 from archwright.publish.image import oci
+from archwright.wheels.attestations import PROVENANCE, SBOM
 
 _KIND = "an image that archwright wrote"
 _UNREADABLE = (OSError, tarfile.TarError, ValueError, LookupError, TypeError)

@@ -5,9 +5,9 @@ from pathlib import Path
 from archwright.core.errors import InputError
 from archwright.core.machine import parse_cpu
 from archwright.gpu.arch import parse_arch
-from archwright.publish.release import Release, read_release
 from archwright.recipe.catalog import find_recipe
-from archwright.runtime.find_wheel import choose_wheel
+from archwright.wheels.choose import choose_wheel
+from archwright.wheels.release import Release, read_release
 
 
 def choose_release(

@@ -8,12 +8,12 @@ from pathlib import Path
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, CommandError, InputError
 from archwright.core.models import parse_json
-from archwright.publish import provenance
-from archwright.publish.attestations import PROVENANCE, SBOM
 from archwright.publish.image import oci
 from archwright.publish.image.programs import require, skopeo, tls_options
 from archwright.publish.image.tags import Tags
 from archwright.store import cache
+from archwright.wheels import provenance
+from archwright.wheels.attestations import PROVENANCE, SBOM
 
 _HOST = re.compile(r"([a-z0-9-]+(\.[a-z0-9-]+)+|localhost|\[[0-9a-f:]+\])(:\d+)?|[a-z0-9-]+:\d+")
 _PART = re.compile(r"[a-z0-9]+(([._]|__|-+)[a-z0-9]+)*")

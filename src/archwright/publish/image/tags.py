@@ -7,7 +7,7 @@ from archwright.core.errors import InputError
 from archwright.gpu.catalog import dotted
 from archwright.publish.image import oci
 from archwright.publish.image.settings import settings
-from archwright.publish.release import Release
+from archwright.wheels.release import Release
 
 
 @dataclass(frozen=True)

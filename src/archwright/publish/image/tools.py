@@ -12,12 +12,12 @@ from archwright.core.files import write_atomically
 from archwright.core.machine import CPUS, Cpu
 from archwright.core.models import Model, read_model
 from archwright.core.resources import data_folder
+from archwright.environment.layout import Runtime
+from archwright.environment.site_packages import place_wheels, site_of
 from archwright.publish.image.settings import RUNTIME, TOOLS
 from archwright.publish.image.tree import File, Link, Tree, inside, read_tree
 from archwright.recipe.model import Recipe
 from archwright.recipe.resolving import resolve_wheels
-from archwright.runtime.layout import Runtime
-from archwright.runtime.site_packages import place_wheels, site_of
 from archwright.store import downloads
 from archwright.store.index import Platform
 from archwright.store.pins import Pin

@@ -3,12 +3,12 @@
 import hashlib
 
 from archwright.check.audit import AuditReport
-from archwright.publish.attestations import attestations_of
+from archwright.environment.requirements import hashed_requirements
 from archwright.publish.gate import require_audit
 from archwright.publish.index.catalog import Audit, Entry, Family
-from archwright.publish.release import Release
-from archwright.runtime.requirements import hashed_requirements
 from archwright.store.pins import Pin
+from archwright.wheels.attestations import attestations_of
+from archwright.wheels.release import Release
 
 METADATA = ".metadata"
 REQUIREMENTS = ".requirements.txt"

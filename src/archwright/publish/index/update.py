@@ -24,8 +24,8 @@ from archwright.publish.index.catalog import FILE_NAME, FILES, Catalog, Entry, r
 from archwright.publish.index.integrity import require_published_files, require_room
 from archwright.publish.index.landing import landing_page
 from archwright.publish.index.pages import simple_pages
-from archwright.publish.release import Release, read_release
 from archwright.store import evidence
+from archwright.wheels.release import Release, read_release
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,13 @@ from archwright.core.errors import InputError
 from archwright.core.files import sha256_file
 from archwright.core.findings import Finding
 from archwright.core.machine import host_cpu
+from archwright.environment.create import make_runtime, write_driver_stubs, write_startup
+from archwright.environment.emulation import Emulator
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.requirements import hashed_requirements
+from archwright.environment.site_packages import place_wheels
 from archwright.recipe.manifest import require_manifest
 from archwright.recipe.model import Recipe
-from archwright.runtime.create import make_runtime, write_driver_stubs, write_startup
-from archwright.runtime.emulation import Emulator
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.requirements import hashed_requirements
-from archwright.runtime.site_packages import place_wheels
 from archwright.store import cache, downloads, evidence
 from archwright.store.index import Platform
 from archwright.store.pins import Pin

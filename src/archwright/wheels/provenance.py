@@ -3,9 +3,9 @@
 import json
 from collections.abc import Iterable, Mapping
 
-from archwright.publish.materials import Material
-from archwright.publish.release import Release
 from archwright.recipe.stable import stable_dict
+from archwright.wheels.materials import Material
+from archwright.wheels.release import Release
 
 MEDIA_TYPE = "application/vnd.in-toto+json"
 

@@ -4,9 +4,9 @@ import sys
 import psutil
 import pytest
 
-from archwright.runtime.hook import startup
-from archwright.runtime.hook.memory import pools
-from archwright.runtime.install import install
+from archwright.environment.hook import startup
+from archwright.environment.hook.memory import pools
+from archwright.environment.install import install
 
 ENGINE = {
     "vllm/platforms.py": """
@@ -31,7 +31,7 @@ START = "from vllm.engine.arg_utils import EngineArgs; print(EngineArgs({}).crea
 # at twice that, so a guard that does nothing fails the test and harms no one.
 SERVER = """
 import os, sys, time, psutil
-from archwright.runtime.hook.guard import watch
+from archwright.environment.hook.guard import watch
 server, cap = psutil.Process(), 300 << 20
 def measure():
     yield cap, cap - sum(p.memory_info().rss for p in server.children(recursive=True))

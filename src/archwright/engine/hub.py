@@ -10,7 +10,7 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import read_text
 from archwright.core.models import parse_json
 from archwright.core.text import counted
-from archwright.rehearse import ModelFiles, find_model
+from archwright.engine.model_files import ModelFiles, find_model
 from archwright.store import downloads
 
 _INDEX = "model.safetensors.index.json"

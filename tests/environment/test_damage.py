@@ -4,10 +4,10 @@ import shutil
 
 import pytest
 
+from archwright.environment.create import make_runtime
+from archwright.environment.install import install
+from archwright.environment.warm_archive import write_warm
 from archwright.recipe.manifest import require_manifest
-from archwright.runtime.create import make_runtime
-from archwright.runtime.install import install
-from archwright.runtime.warm_archive import write_warm
 from archwright.store import cache
 from archwright.store.index import Platform
 from archwright.toolchain.conda import damaged_conda_files, install_conda

@@ -7,12 +7,12 @@ from urllib.parse import urljoin
 
 from archwright.core.files import sha256_file, staged, write_atomically
 from archwright.core.models import parse_json, validate
+from archwright.environment.warm_archive import read_warm_index, runtime_digest
 from archwright.gpu.arch import parse_arch
-from archwright.runtime.find_wheel import simple_address
-from archwright.runtime.official import WheelInfo
-from archwright.runtime.warm_archive import read_warm_index, runtime_digest
 from archwright.store import downloads, mirrors, network
 from archwright.store.pins import Pin
+from archwright.wheels.choose import simple_address
+from archwright.wheels.official import WheelInfo
 
 _MAX_PIN_BYTES = 1 << 16
 

@@ -2,9 +2,9 @@ import subprocess
 
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
-from archwright.runtime.driver_stub import write_driver_stub
-from archwright.runtime.install import install
-from archwright.runtime.load_check import probe_runtime
+from archwright.environment.driver_stub import write_driver_stub
+from archwright.environment.install import install
+from archwright.environment.load_check import probe_runtime
 from archwright.store import evidence
 
 

@@ -10,8 +10,8 @@ from cyclonedx.model.component import Component, ComponentType, Diff, Patch, Ped
 from cyclonedx.model.component import PatchClassification as PatchKind
 from cyclonedx.output.json import JsonV1Dot6
 
-from archwright.publish.materials import Material
-from archwright.publish.release import Release
+from archwright.wheels.materials import Material
+from archwright.wheels.release import Release
 
 
 def wheel_sbom(release: Release) -> bytes:

@@ -1,11 +1,11 @@
 import pytest
 
 from archwright.core.machine import host_cpu
+from archwright.environment import create as making
+from archwright.environment.layout import Runtime, locked
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.catalog import find_recipe
-from archwright.runtime import create as making
-from archwright.runtime.find_wheel import best_name
-from archwright.runtime.layout import Runtime, locked
+from archwright.wheels.choose import best_name
 from support.loopback import forget_settings, serving
 from support.wheels import make_wheel
 

@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from archwright.core.errors import InputError
+from archwright.engine.arguments import is_set, options_in, read_config_file, words_for
+from archwright.engine.facts import ModelFacts, examine_model
+from archwright.engine.rules import OTHER, profiles_of, settings_files
+from archwright.environment.layout import SHARED_MEMORY_SHARE
 from archwright.gpu.catalog import Gpu
-from archwright.runtime.arguments import is_set, options_in, read_config_file, words_for
-from archwright.runtime.layout import SHARED_MEMORY_SHARE
-from archwright.serve.model import ModelFacts, examine_model
-from archwright.serve.rules import OTHER, profiles_of, settings_files
 
 
 @dataclass(frozen=True)

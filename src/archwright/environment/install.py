@@ -14,15 +14,15 @@ from archwright.core.files import sha256_file, staged, sweep_partials
 from archwright.core.findings import Finding
 from archwright.core.machine import host_cpu
 from archwright.core.text import format_size
+from archwright.environment.create import make_runtime, usable_path
+from archwright.environment.layout import Runtime, locked
+from archwright.environment.upkeep import make_private, repair
+from archwright.environment.warm_archive import check_warm, unpack_warm
 from archwright.gpu.catalog import driver_for_cuda
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.lock import Lock
-from archwright.runtime.create import make_runtime, usable_path
-from archwright.runtime.layout import Runtime, locked
-from archwright.runtime.official import WheelInfo, describe_wheel
-from archwright.runtime.upkeep import make_private, repair
-from archwright.runtime.warm_archive import check_warm, unpack_warm
 from archwright.store import cache, downloads
+from archwright.wheels.official import WheelInfo, describe_wheel
 
 _UNPACKED_PER_BYTE = 2.2
 

@@ -10,10 +10,10 @@ from pydantic import Field
 
 from archwright.core.errors import InputError
 from archwright.core.models import Model
+from archwright.engine.facts import ModelFacts
 from archwright.gpu.catalog import Gpu, dotted
 from archwright.recipe.catalog import read_release_data, release_folder
 from archwright.recipe.model import Name
-from archwright.serve.model import ModelFacts
 
 OTHER = "other"
 _FILE = "serve/profiles.toml"

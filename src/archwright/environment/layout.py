@@ -12,8 +12,8 @@ from archwright.core.models import Model, read_model
 from archwright.recipe.lock import Lock
 from archwright.recipe.manifest import FILE_NAME, require_manifest
 from archwright.recipe.model import Recipe
-from archwright.runtime.official import OfficialWheel, WheelInfo, describe_wheel
 from archwright.store.pins import Sha256
+from archwright.wheels.official import OfficialWheel, WheelInfo, describe_wheel
 
 COMPILED_AHEAD = "flashinfer/data/aot"
 """In site-packages. FlashInfer loads what it finds there without looking at sources."""

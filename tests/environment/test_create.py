@@ -8,11 +8,11 @@ import pytest
 from archwright.binary.elf import read_elf
 from archwright.core.errors import InputError
 from archwright.core.machine import CPUS, host_cpu
-from archwright.runtime.create import STAGES, make_runtime
-from archwright.runtime.driver_stub import write_driver_stub
-from archwright.runtime.emulation import Emulator
-from archwright.runtime.emulator_download import downloaded_c_library
-from archwright.runtime.hook.startup import job_limit
+from archwright.environment.create import STAGES, make_runtime
+from archwright.environment.driver_stub import write_driver_stub
+from archwright.environment.emulation import Emulator
+from archwright.environment.emulator_download import downloaded_c_library
+from archwright.environment.hook.startup import job_limit
 
 
 def contents(folder):

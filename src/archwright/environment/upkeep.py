@@ -11,8 +11,8 @@ from archwright.core import progress
 from archwright.core.copying import copy_files
 from archwright.core.findings import Finding
 from archwright.core.text import counted, listed
-from archwright.runtime.create import make_runtime
-from archwright.runtime.layout import Runtime
+from archwright.environment.create import make_runtime
+from archwright.environment.layout import Runtime
 from archwright.store import cache, inventory
 
 INVENTORY = "archwright-files.json"

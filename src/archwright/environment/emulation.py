@@ -9,7 +9,7 @@ from archwright.core import process
 from archwright.core.errors import InputError
 from archwright.core.files import digest_of
 from archwright.core.machine import Cpu, host_cpu
-from archwright.runtime.emulator_download import (
+from archwright.environment.emulator_download import (
     GCC_LIBRARIES,
     downloaded_c_library,
     downloaded_qemu,

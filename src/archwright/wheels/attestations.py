@@ -3,9 +3,9 @@
 from pathlib import Path
 
 from archwright.core.files import write_atomically
-from archwright.publish.provenance import wheel_provenance
-from archwright.publish.release import Release, read_release
-from archwright.publish.sbom import wheel_sbom
+from archwright.wheels.provenance import wheel_provenance
+from archwright.wheels.release import Release, read_release
+from archwright.wheels.sbom import wheel_sbom
 
 SBOM = ".cdx.json"
 PROVENANCE = ".intoto.json"

@@ -21,11 +21,11 @@ from archwright.core.files import (
 )
 from archwright.core.machine import Cpu
 from archwright.core.models import Model, parse_json, validate
-from archwright.runtime.layout import COMPILED_AHEAD, Runtime, locked
-from archwright.runtime.official import WheelInfo
-from archwright.runtime.site_packages import site_of
+from archwright.environment.layout import COMPILED_AHEAD, Runtime, locked
+from archwright.environment.site_packages import site_of
 from archwright.store import cache
 from archwright.store.pins import Sha256
+from archwright.wheels.official import WheelInfo
 
 INDEX = "warm.json"
 KERNELS = "flashinfer"

@@ -12,19 +12,19 @@ from typing import Literal
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import remove, require_plain_path, sha256_file
+from archwright.environment.driver_stub import write_driver_stub
+from archwright.environment.layout import SHARED_MEMORY_SHARE, Record, Runtime, locked
+from archwright.environment.site_packages import place_wheels, site_of
+from archwright.environment.warm_archive import unpack_warm
 from archwright.gpu.catalog import all_gpus, dotted
 from archwright.recipe.lock import Lock
 from archwright.recipe.model import Recipe
-from archwright.runtime.driver_stub import write_driver_stub
-from archwright.runtime.layout import SHARED_MEMORY_SHARE, Record, Runtime, locked
-from archwright.runtime.official import OfficialWheel, WheelInfo, describe_wheel
-from archwright.runtime.site_packages import place_wheels, site_of
-from archwright.runtime.warm_archive import unpack_warm
 from archwright.store import downloads
 from archwright.store.index import Platform
 from archwright.store.pins import Pin
 from archwright.toolchain.conda import install_conda
 from archwright.toolchain.cuda_home import driver_functions, make_cuda_home, packaged_cuda
+from archwright.wheels.official import OfficialWheel, WheelInfo, describe_wheel
 
 Stage = Literal["system", "cuda", "packages", "engine"]
 STAGES: tuple[Stage, ...] = ("system", "cuda", "packages", "engine")

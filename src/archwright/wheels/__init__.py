@@ -1,0 +1,1 @@
+"""Finished wheels: choosing one, and what it says of itself."""
