@@ -9,13 +9,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from archwright.builder.compiling import Compiler, first_error
-from archwright.builder.objects import read_depfile
 from archwright.core.errors import ArchwrightError
 from archwright.core.scheduler import Cost, Scheduler
 from archwright.plan.configure import Unit, Workspace
 from archwright.sharing import read_settings, shared
 from archwright.source import costs
 from archwright.store import cache
+from archwright.store.objects import read_depfile
 from archwright.toolchain.install import Toolchain
 from programs import need
 from support.sharing import redis

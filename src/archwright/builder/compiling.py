@@ -12,7 +12,6 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from archwright import sharing
-from archwright.builder.objects import ObjectCache, read_depfile
 from archwright.core import process, progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.files import digest_of
@@ -21,6 +20,7 @@ from archwright.core.text import format_size
 from archwright.plan.configure import Unit, Workspace, without_outputs
 from archwright.plan.launcher import SOCKET
 from archwright.source import costs
+from archwright.store.objects import ObjectCache, read_depfile
 
 _PATH_MAP = "path-map.rsp"
 _ERROR = re.compile(

@@ -13,7 +13,6 @@ from fnmatch import fnmatchcase
 from functools import partial
 from pathlib import Path
 
-from archwright.builder.objects import ObjectCache, read_depfile
 from archwright.core import process, progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import digest_of, read_text
@@ -23,6 +22,7 @@ from archwright.environment.emulation import Emulator
 from archwright.environment.layout import Runtime, locked
 from archwright.environment.warm_archive import kernel_name, runtime_digest
 from archwright.store import cache
+from archwright.store.objects import ObjectCache, read_depfile
 from archwright.toolchain.install import ensure_toolchain
 
 _PLAN = Path(__file__).with_name("probes") / "flashinfer_plan.py"
