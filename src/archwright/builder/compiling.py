@@ -20,6 +20,7 @@ from archwright.core.text import format_size
 from archwright.plan.configure import Unit, Workspace, without_outputs
 from archwright.plan.launcher import SOCKET
 from archwright.source import costs
+from archwright.store.kept_ptx import keep_intermediates
 from archwright.store.objects import ObjectCache, read_depfile
 
 _PATH_MAP = "path-map.rsp"
@@ -117,7 +118,13 @@ class Compiler:
         depfile = Path(f"{unit.object}.inputs")
         output, rule = (os.path.relpath(path, space.build) for path in (unit.object, depfile))
         argv = [*self._command(unit), "-MD", "-MF", rule, "-o", output]
-        result = self.scheduler.run(name, argv, unit.cost, env=space.environment(), cwd=space.build)
+        with tempfile.TemporaryDirectory(dir=space.root / "tmp") as kept:
+            if argv[0].endswith("nvcc"):
+                argv += ["--keep", f"--keep-dir={os.path.relpath(kept, space.build)}"]
+            env = space.environment()
+            result = self.scheduler.run(name, argv, unit.cost, env=env, cwd=space.build)
+            if not result.returncode:
+                keep_intermediates(Path(kept))
         with space.log.open("a") as log:
             log.write(f"$ {shlex.join(argv)}\n{result.output}")
         if killed_for_memory(result):

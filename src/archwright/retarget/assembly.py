@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import io
 import tempfile
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -9,6 +10,7 @@ from functools import partial
 from pathlib import Path
 
 from archwright import sharing
+from archwright.binary.fatbin import read_modules, read_payload
 from archwright.core import process
 from archwright.core.errors import CommandError
 from archwright.core.files import digest_of, write_atomically
@@ -17,6 +19,7 @@ from archwright.core.scheduler import Cost, Scheduler
 from archwright.gpu.arch import Arch
 from archwright.retarget.assembler import Assembler
 from archwright.store import cache
+from archwright.store.kept_ptx import has_ptx, keep_ptx
 
 AREA = "retarget"
 _FORMAT = 1
@@ -83,7 +86,16 @@ def assemble(
     # Each waiting thread holds a lock and a file of PTX, so there are not many more than jobs.
     threads = 2 * (scheduler.jobs + (others.worker_slots if others else 0)) + 2
     made.update(zip(order, scheduler.map(make, order, threads), strict=True))
+    for source, entry in zip(sources, entries, strict=True):
+        _keep_text(source, made[entry])
     return Assembled([made[entry] for entry in entries], cached)
+
+
+def _keep_text(source: Ptx, module: bytes) -> None:
+    stream = io.BytesIO(module)
+    machine_code = read_payload(stream, read_modules(stream)[0].images[0])
+    if not has_ptx(machine_code):
+        keep_ptx(machine_code, source.read())
 
 
 def _entry(text: bytes, options: Sequence[str], arch: Arch, assembler: Assembler) -> Path:
