@@ -7,10 +7,12 @@ from elftools.elf.elffile import ELFFile
 from archwright.binary import fatbin
 from archwright.binary.reading import FormatError
 from archwright.core.errors import CommandError, InputError
+from archwright.core.files import remove
 from archwright.core.scheduler import Scheduler
 from archwright.gpu.arch import parse_arch
 from archwright.retarget import retarget_library
 from archwright.retarget.assembler import toolkit_for
+from archwright.store.kept_ptx import find_ptx
 from support.cuda import Kernels, cuda_library, cuda_tool, host_library, run
 from support.retargeting import (
     FOREIGN,
@@ -69,6 +71,14 @@ def test_the_machine_code_is_what_ptxas_makes(tmp_path):
     (tmp_path / "own.ptx").write_bytes(cubins(source)[0])
     run(cuda_tool("ptxas"), "-arch=sm_121a", "-m64", tmp_path / "own.ptx", "-o", tmp_path / "own")
     assert cubins(retarget(source)[0]) == [(tmp_path / "own").read_bytes()]
+
+
+def test_the_ptx_is_kept_even_when_the_machine_code_was_cached(tmp_path, empty_cache):
+    source = cuda_library(tmp_path / "a.so", PTX_ONLY)
+    retarget(source)
+    remove(empty_cache / "ptx")
+    result, done = retarget(source, to="again.so")
+    assert (done.cached, [find_ptx(code) for code in cubins(result)]) == (1, cubins(source))
 
 
 def test_a_grown_module_takes_the_room_that_others_gave_up(tmp_path):
