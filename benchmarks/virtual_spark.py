@@ -2,15 +2,12 @@
 
     python benchmarks/virtual_spark.py DRIVER MODEL [arguments of `archwright serve`]
 
-nvidia-smi is replaced by a script, and the command that `serve` ends with is put on the virtual
+Detection is told of a GB10, and the command that `serve` ends with is put on the virtual
 GPU. With ARCHWRIGHT_CACHE set to an empty folder, this is a first start on a bare machine.
 """
 
-import os
 import subprocess
 import sys
-import tempfile
-from pathlib import Path
 from unittest import mock
 
 from archwright.cli.main import invoke
@@ -19,12 +16,13 @@ from archwright.rehearse import engine_in, find_hardware, virtual_gpu
 
 
 def main(driver: str, *arguments: str) -> int:
-    with tempfile.TemporaryDirectory() as folder, mock.patch("os.execve") as execve:
-        program = Path(folder, "nvidia-smi")
-        program.write_text(f"#!/bin/sh\necho '0, NVIDIA GB10, 12.1, {int(driver)}.0, [N/A]'\n")
-        program.chmod(0o755)
-        with mock.patch.dict(os.environ, PATH=f"{folder}:{os.environ['PATH']}"):
-            status = invoke(["serve", *arguments])
+    spark = {"index": 0, "name": "NVIDIA GB10", "capability": [12, 1], "memory": None}
+    answer = {"driver": f"{int(driver)}.0", "nvml": [spark | {"uuid": "GPU-0", "parts": []}]}
+    with (
+        mock.patch("archwright.gpu.detect._ask_driver", return_value=answer),
+        mock.patch("os.execve") as execve,
+    ):
+        status = invoke(["serve", *arguments])
     if not execve.called:
         return status
     vllm, words, variables = execve.call_args.args

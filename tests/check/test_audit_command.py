@@ -15,6 +15,7 @@ from archwright.core.files import sha256_file
 from archwright.store import evidence
 from support.auditing import FA2, audited, codes, engine_wheel, finding
 from support.cuda import Kernels, cuda_home, cuda_library, host_library
+from support.gpus import plug_in
 from support.wheels import make_wheel
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -67,12 +68,11 @@ def test_a_pass_is_recorded_with_the_driver_that_was_assumed(archwright, native)
     assert (proof.stage, proof.on) == ("audited", "GeForce RTX 50 series, driver 580")
 
 
-def test_the_machines_own_gpu_and_driver_are_the_default(archwright, native, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
+def test_the_machines_own_gpu_and_driver_are_the_default(archwright, native, monkeypatch):
+    plug_in(monkeypatch)
     outcome = archwright("audit", native)
     assert (outcome.status, "--gpu gb10" in outcome.stderr) == (2, True)
-    (tmp_path / "nvidia-smi").write_text("#!/bin/sh\necho '0, NVIDIA GB10, 12.1, 590.44, [N/A]'")
-    (tmp_path / "nvidia-smi").chmod(0o755)
+    plug_in(monkeypatch, "0, NVIDIA GB10, 12.1, 590.44, [N/A]")
     result = archwright("audit", native, "--json").json
     assert (result["ok"], result["gpu"]["id"], result["driver"]["branch"]) == (True, "gb10", 590)
 

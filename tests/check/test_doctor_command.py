@@ -6,6 +6,7 @@ import pytest
 
 from archwright.check.doctor import examination, find_python, machine
 from support.auditing import engine_wheel
+from support.gpus import plug_in
 from support.installations import Environment, clear_shell
 
 SLOW = ("--timeout", 600)
@@ -15,6 +16,7 @@ SLOW = ("--timeout", 600)
 def env(tmp_path, monkeypatch):
     """On a machine whose nvidia-smi finds no GPU."""
     clear_shell(monkeypatch)
+    plug_in(monkeypatch)
     made = Environment(tmp_path / "env")
     made.write(tmp_path / "tools/nvidia-smi", "#!/bin/sh\necho 'No devices were found'; exit 6\n")
     monkeypatch.setenv("PATH", f"{tmp_path / 'tools'}:{os.environ['PATH']}")
@@ -68,10 +70,8 @@ def test_without_a_gpu_the_words_of_nvidia_smi_are_passed_on(archwright, env, qu
     assert "No devices were found" in outcome.stdout
 
 
-def test_the_machines_own_gpu_and_driver_are_judged(archwright, env, quick, tmp_path):
-    env.write(
-        tmp_path / "tools/nvidia-smi", "#!/bin/sh\necho '0, NVIDIA GB10, 12.1, 570.86, [N/A]'"
-    )
+def test_the_machines_own_gpu_and_driver_are_judged(archwright, env, quick, monkeypatch):
+    plug_in(monkeypatch, "0, NVIDIA GB10, 12.1, 570.86, [N/A]")
     outcome = archwright("doctor", "--python", env.python, "--json", *SLOW)
     assert codes(outcome, "error") == ["driver-too-old"]
     assert outcome.json["facts"]["gpu"]["driver"] == "570.86"

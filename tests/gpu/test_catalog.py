@@ -5,8 +5,6 @@ from hypothesis import strategies as st
 from archwright.core.errors import InputError
 from archwright.gpu.arch import Arch, parse_arch
 from archwright.gpu.catalog import all_gpus, driver_for_ptx, find_driver, find_gpu, gpus_for
-from archwright.gpu.detect import detect_gpus
-from support.cuda import host_library
 
 ARCHS = st.builds(Arch, st.integers(3, 99), st.integers(0, 9), st.sampled_from(["", "a", "f"]))
 
@@ -110,62 +108,3 @@ def test_drivers():
 def test_what_is_no_usable_driver_is_refused(text):
     with pytest.raises(InputError, match="driver"):
         find_driver(text)
-
-
-def install_nvidia_smi(folder, monkeypatch, script):
-    (folder / "nvidia-smi").write_text(f"#!/bin/sh\n{script}\n")
-    (folder / "nvidia-smi").chmod(0o755)
-    monkeypatch.setenv("PATH", str(folder))
-
-
-def test_detection_reads_nvidia_smi(tmp_path, monkeypatch):
-    rows = [
-        "WARNING: infoROM is corrupted",
-        "0, NVIDIA GB10, 12.1, 580.95.05, [N/A]",
-        "1, NVIDIA H100 80GB HBM3, 9.0, 580.95.05, 81559",
-        "2, NVIDIA L4, 8.9, 580.95.05, 23034",
-    ]
-    install_nvidia_smi(tmp_path, monkeypatch, "\n".join(f"echo '{row}'" for row in rows))
-    assert [(each.gpu.id, each.memory_bytes) for each in detect_gpus()] == [
-        ("gb10", None),
-        ("h100", 81559 << 20),
-        ("sm_89", 23034 << 20),
-    ]
-
-
-def test_no_gpu_without_a_working_driver(tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", str(tmp_path))
-    assert detect_gpus() == []
-    install_nvidia_smi(tmp_path, monkeypatch, "echo 'NVIDIA-SMI has failed'; exit 9")
-    assert detect_gpus() == []
-
-
-def install_driver_library(folder, monkeypatch, cuda, status=0):
-    source = f"""extern "C" {{
-        int cuDriverGetVersion(int* version) {{ *version = {cuda}; return 0; }}
-        int cuInit(unsigned) {{ return {status}; }}
-        int cuDeviceGetCount(int* count) {{ *count = 1; return 0; }}
-        int cuDeviceGet(int* device, int) {{ *device = 0; return 0; }}
-        int cuDeviceGetName(char* name, int, int) {{ __builtin_strcpy(name, "GB10"); return 0; }}
-        int cuDeviceTotalMem_v2(long* size, int) {{ *size = 1L << 37; return 0; }}
-        int cuDeviceGetAttribute(int* x, int which, int) {{ *x = which == 75 ? 12 : 1; return 0; }}
-    }}"""
-    host_library(folder / "libcuda.so.1", source)
-    monkeypatch.setenv("LD_LIBRARY_PATH", str(folder))
-
-
-@pytest.mark.parametrize(
-    ("cuda", "status", "branch"), [(13020, 0, 595), (12080, 0, 570), (13020, 804, 570)]
-)
-def test_forward_compatibility_counts_if_it_works(tmp_path, monkeypatch, cuda, status, branch):
-    install_driver_library(tmp_path, monkeypatch, cuda, status)
-    install_nvidia_smi(tmp_path, monkeypatch, "echo '0, NVIDIA H200, 9.0, 570.86.15, 143771'")
-    (gpu,) = detect_gpus()
-    assert (gpu.driver, gpu.loaded_driver.branch) == ("570.86.15", branch)
-
-
-def test_the_driver_library_is_asked_where_there_is_no_nvidia_smi(tmp_path, monkeypatch):
-    install_driver_library(tmp_path, monkeypatch, 13000)
-    monkeypatch.setenv("PATH", str(tmp_path))
-    (gpu,) = detect_gpus()
-    assert (gpu.gpu.id, gpu.loaded_driver.branch, gpu.memory_bytes) == ("gb10", 580, None)

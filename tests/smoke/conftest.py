@@ -1,6 +1,5 @@
-"""A machine to smoke-test: mocks of nvidia-smi, the driver and an environment with vLLM."""
+"""A machine to smoke-test: mocks of the GPUs, the driver and an environment with vLLM."""
 
-import os
 import sysconfig
 import venv
 import zipfile
@@ -12,6 +11,7 @@ import pytest
 import support.wheels
 from archwright.recipe.catalog import find_recipe
 from support.cuda import Kernels, cuda_library, host_library
+from support.gpus import plug_in
 
 DRIVER = r"""
 #include <cstdlib>
@@ -66,16 +66,12 @@ def libraries(tmp_path_factory):
 
 
 @pytest.fixture
-def gpus(tmp_path, monkeypatch, empty_cache):
+def gpus(monkeypatch, empty_cache):
     """Call it with nvidia-smi's rows. The machine starts with one H100."""
-    program = tmp_path / "tools/nvidia-smi"
-    program.parent.mkdir()
-    monkeypatch.setenv("PATH", f"{program.parent}:{os.environ['PATH']}")
     monkeypatch.delenv("CUDA_VISIBLE_DEVICES", raising=False)
 
     def fit(*rows):
-        program.write_text("#!/bin/sh\n" + "".join(f"echo '{row}'\n" for row in rows))
-        program.chmod(0o755)
+        plug_in(monkeypatch, *rows)
 
     fit("0, NVIDIA H100 80GB HBM3, 9.0, 580.95.05, 81559")
     return fit

@@ -1,26 +1,22 @@
-"""This machine's GPUs and driver, as nvidia-smi and the driver's library report them."""
+"""This machine's GPUs and driver, as NVML and CUDA's driver library report them."""
 
 import json
 import os
 import re
-import shutil
 import sys
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 from archwright.core import process
-from archwright.core.errors import ArchwrightError
 from archwright.gpu.catalog import driver_for_cuda, find_driver, gpu_with
 from archwright.gpu.facts import Capability, Driver, Gpu, Version, facts, gpu_named
-
-QUERY = "--query-gpu=index,name,compute_cap,driver_version,memory.total"
-_ROW = re.compile(r"(\d+), *(.+), *(\d+)\.(\d), *(\d[\d.]*), *([^,]*)")
 
 
 @dataclass(frozen=True)
 class InstalledGpu:
     index: int
+    """Its number in nvidia-smi, which CUDA uses only with CUDA_DEVICE_ORDER=PCI_BUS_ID."""
     name: str
     capability: Capability
     driver: str
@@ -29,6 +25,7 @@ class InstalledGpu:
     """None where the GPU shares the CPU's memory, as GB10 and Thor do."""
     cuda: Version | None = None
     """The CUDA release of the driver library that programs load, if it answered."""
+    uuid: str = ""
 
     @property
     def loaded_driver(self) -> Driver:
@@ -49,52 +46,70 @@ def _driver_with(cuda: Version) -> Driver:
     return driver_for_cuda(cuda) or newer
 
 
-def parse_gpus(output: str) -> list[InstalledGpu]:
-    """Read nvidia-smi's CSV answer to `QUERY`, passing over warnings and headers."""
-    found = []
-    for line in output.splitlines():
-        if row := _ROW.fullmatch(line.strip()):
-            mebibytes = re.match(r"\d+", row[6])
-            memory = int(mebibytes[0]) << 20 if mebibytes else None
-            capability = (int(row[3]), int(row[4]))
-            found.append(InstalledGpu(int(row[1]), row[2].strip(), capability, row[5], memory))
-    return found
+def all_installed_gpus() -> list[InstalledGpu]:
+    """Every GPU in nvidia-smi's order, even those that CUDA_VISIBLE_DEVICES hides."""
+    return _installed(_ask_driver())
 
 
 def detect_gpus() -> list[InstalledGpu]:
-    """Empty when there is no GPU, or no driver that answers."""
-    answer = _ask_library()
+    """The GPUs that a CUDA program started here would see, in its order. vLLM uses the first.
+
+    The list is empty when there is no GPU, no driver answers, or CUDA_VISIBLE_DEVICES hides all.
+    """
+    answer = _ask_driver()
+    places = {device["uuid"]: device["index"] for device in answer.get("devices", ())}
+    gpus = sorted(_installed(answer), key=lambda gpu: places.get(gpu.uuid, len(places)))
+    if (chosen := os.environ.get("CUDA_VISIBLE_DEVICES")) is None:
+        return gpus
+    parts = {gpu["uuid"]: gpu["parts"] for gpu in answer.get("nvml", ())}
+    instances = [
+        replace(gpu, uuid=part["uuid"], memory_bytes=part["memory"])
+        for gpu in gpus
+        for part in parts.get(gpu.uuid, ())
+    ]
+    visible: list[InstalledGpu] = []
+    for word in map(str.strip, chosen.split(",")):
+        if number := re.match(r"\+?([0-9]{1,9})", word):
+            named = gpus[int(number[1]) :][:1]
+        else:
+            named = [gpu for gpu in gpus + instances if _has_prefix(gpu.uuid, word)]
+        if len(named) != 1:
+            break  # CUDA keeps the entries before the first invalid one.
+        if named[0] in visible:
+            return []  # CUDA does not start when a GPU is named twice.
+        visible += named
+    return visible
+
+
+def _has_prefix(uuid: str, word: str) -> bool:
+    return len(word) > 4 and uuid[:4] == word[:4] and uuid.lower().startswith(word.lower())
+
+
+def _installed(answer: dict[str, Any]) -> list[InstalledGpu]:
     cuda = (number // 1000, number % 1000 // 10) if (number := answer.get("cuda")) else None
-    if listed := _ask_nvidia_smi():
-        return [replace(gpu, cuda=cuda) for gpu in listed]
-    if not cuda:
-        return []
-    driver = answer.get("driver") or str(_driver_with(cuda).branch)
+    devices = answer.get("devices", ())
+    integrated = {device["uuid"] for device in devices if device["memory"] is None}
+    driver = answer.get("driver") or (str(_driver_with(cuda).branch) if cuda else "")
     return [
-        InstalledGpu(index, gpu["name"], tuple(gpu["capability"]), driver, gpu["memory"], cuda)
-        for index, gpu in enumerate(answer.get("gpus", ()))
+        InstalledGpu(
+            gpu["index"],
+            gpu["name"],
+            tuple(gpu["capability"]),
+            driver,
+            None if gpu["uuid"] in integrated else gpu["memory"],
+            cuda,
+            gpu["uuid"],
+        )
+        for gpu in answer.get("nvml") or devices
     ]
 
 
-def _ask_nvidia_smi() -> list[InstalledGpu]:
-    program = shutil.which("nvidia-smi")
-    if not program:
-        return []
-    try:
-        answer = process.run([program, QUERY, "--format=csv,noheader,nounits"], timeout=30)
-    except ArchwrightError:
-        return []
-    return parse_gpus(answer.output)
-
-
-def _ask_library() -> dict[str, Any]:
-    """The user's variables decide which library is loaded. GPUs are numbered as by nvidia-smi."""
-    variables = {**os.environ, "CUDA_DEVICE_ORDER": "PCI_BUS_ID"}
-    variables.pop("CUDA_VISIBLE_DEVICES", None)
-    program = [sys.executable, "-I", "-S", str(Path(__file__).with_name("ask_driver.py"))]
-    try:
-        output = process.run(program, env=variables, timeout=30).output
-    except ArchwrightError:
-        return {}
-    answers = (json.loads(line) for line in output.splitlines() if line.startswith('{"cuda": '))
-    return next(answers, {})
+def _ask_driver() -> dict[str, Any]:
+    """The user's variables decide which libraries are loaded, and CUDA's order."""
+    variables = {name: os.environ[name] for name in os.environ.keys() - {"CUDA_VISIBLE_DEVICES"}}
+    program = [sys.executable, "-E", str(Path(__file__).with_name("ask_driver.py"))]
+    answer: dict[str, Any] = {}
+    for line in process.run(program, env=variables, timeout=30, check=False).output.splitlines():
+        if line.startswith('{"answer": '):
+            answer |= json.loads(line)["answer"]
+    return answer

@@ -6,7 +6,7 @@ from archwright.core.errors import ArchwrightError
 from archwright.core.process import listed_environment
 from archwright.gpu.arch import Arch
 from archwright.gpu.catalog import dotted
-from archwright.gpu.detect import InstalledGpu, detect_gpus
+from archwright.gpu.detect import InstalledGpu, all_installed_gpus, detect_gpus
 
 _PASSED_ON = (
     *("CUDA_", "DG_", "FLASHINFER_", "HF_", "NCCL_", "NVIDIA_", "TIKTOKEN_", "TORCH", "TRITON_"),
@@ -15,17 +15,10 @@ _PASSED_ON = (
 """How the names of the user's variables that configure an engine begin."""
 
 
-def _visible() -> list[str] | None:
-    chosen = os.environ.get("CUDA_VISIBLE_DEVICES")
-    return None if chosen is None else [word.strip() for word in chosen.split(",") if word.strip()]
-
-
-def _named_by_uuid() -> bool:
-    return any(word.startswith(("GPU-", "MIG-")) for word in _visible() or ())
-
-
 def require_gpus() -> list[InstalledGpu]:
     gpus = detect_gpus()
+    if not gpus and all_installed_gpus():
+        raise ArchwrightError("CUDA_VISIBLE_DEVICES hides every GPU, so nothing was tested")
     if not gpus:
         raise ArchwrightError(
             "this machine has no NVIDIA GPU with a working driver, so nothing was tested",
@@ -37,10 +30,6 @@ def require_gpus() -> list[InstalledGpu]:
 def choose_gpu(arch: Arch) -> InstalledGpu:
     """The first visible GPU that runs code for `arch`."""
     gpus = require_gpus()
-    if (visible := _visible()) is not None and not _named_by_uuid():
-        gpus = [gpu for word in visible for gpu in gpus if str(gpu.index) == word]
-        if not gpus:
-            raise ArchwrightError("CUDA_VISIBLE_DEVICES hides every GPU, so nothing was tested")
     for gpu in gpus:
         if arch.runs_on(gpu.capability):
             return gpu
@@ -53,6 +42,6 @@ def choose_gpu(arch: Arch) -> InstalledGpu:
 
 def engine_environment(gpu: InstalledGpu) -> dict[str, str]:
     own = {name: value for name, value in os.environ.items() if name.startswith(_PASSED_ON)}
-    if not _named_by_uuid():
-        own.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=str(gpu.index))
+    chosen = gpu.uuid if gpu.uuid.startswith("MIG-") else str(gpu.index)
+    own.update(CUDA_DEVICE_ORDER="PCI_BUS_ID", CUDA_VISIBLE_DEVICES=chosen)
     return listed_environment(**own)

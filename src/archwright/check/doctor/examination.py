@@ -30,7 +30,7 @@ from archwright.core.errors import ArchwrightError
 from archwright.core.findings import Finding, Severity
 from archwright.core.secrets import mask
 from archwright.gpu.catalog import Driver, Gpu
-from archwright.gpu.detect import detect_gpus
+from archwright.gpu.detect import all_installed_gpus, detect_gpus
 
 TIME_LIMIT = 15.0
 _OVERHEAD = 2.0
@@ -108,9 +108,10 @@ def examine(
 ) -> Report:
     """Check an environment for this machine's GPU, or for `gpu`; compare it with `other`."""
     deadline = time.monotonic() + max(limit - _OVERHEAD, limit / 2)
-    installed = tuple(detect_gpus())
+    installed = tuple(all_installed_gpus())
     if installed and (not gpu or any(each.capability == gpu.capability for each in installed)):
-        gpu, driver = gpu or installed[0].gpu, driver or installed[0].loaded_driver
+        first = (detect_gpus() or installed)[0]
+        gpu, driver = gpu or first.gpu, driver or first.loaded_driver
     with tempfile.TemporaryDirectory(prefix="archwright-", ignore_cleanup_errors=True) as folder:
         installation = describe(python, Path(folder), limit)
         subject = Subject(installation, gpu, driver, installed, Path(folder), deadline)
