@@ -1,29 +1,17 @@
 import signal
 import sys
-from contextlib import suppress
 
-import psutil
 import pytest
 
 from archwright.core import process
 from archwright.core.errors import ArchwrightError, CommandError
+from support.processes import has_ended
 
 WITH_CHILD = "sleep 600 & echo $!; wait"
 
 
 def shell(script, **options):
     return process.run(["sh", "-c", script], **options)
-
-
-def has_ended(pid):
-    with suppress(psutil.NoSuchProcess):
-        for _ in range(600):
-            if psutil.Process(int(pid)).status() == psutil.STATUS_ZOMBIE:
-                return True
-            with suppress(psutil.TimeoutExpired):
-                psutil.Process(int(pid)).wait(0.05)
-        return False
-    return True
 
 
 def test_output_reaches_the_result_the_log_and_the_listener(tmp_path):

@@ -12,7 +12,7 @@ from archwright.environment.create import STAGES, make_runtime
 from archwright.environment.driver_stub import write_driver_stub
 from archwright.environment.emulation import Emulator
 from archwright.environment.emulator_download import downloaded_c_library
-from archwright.environment.hook.startup import job_limit
+from archwright.environment.hook.limits import job_limit
 
 
 def contents(folder):

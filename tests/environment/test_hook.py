@@ -1,19 +1,23 @@
+import json
 import subprocess
-import sys
 
-import psutil
 import pytest
 
 from archwright.environment.hook import startup
-from archwright.environment.hook.memory import pools
 from archwright.environment.install import install
+from support.processes import has_ended
 
 ENGINE = {
+    "psutil.py": """
+import os, types
+def virtual_memory():
+    return types.SimpleNamespace(total=122 << 30, available=int(os.getenv("FREE", 118)) << 30)
+""",
     "vllm/platforms.py": """
 import os, types
 class current_platform:
     def get_device_capability():
-        major, minor = os.environ["CAPABILITY"].split(".")
+        major, minor = os.getenv("CAPABILITY", "12.1").split(".")
         return types.SimpleNamespace(major=major, minor=minor)
 """,
     "vllm/engine/arg_utils.py": """
@@ -23,90 +27,144 @@ class EngineArgs:
     def create_engine_config(self):
         return self.gpu_memory_utilization
 """,
+    "vllm/v1/worker/gpu_worker.py": """
+class Worker:
+    def init_device(self): pass
+    def shutdown(self): pass
+""",
+    # As vLLM does it, with a sleeping ninja as the compiler and an unrelated child beside it.
+    "vllm/launch.py": """
+import os, subprocess, sys, time
+from vllm.engine.arg_utils import EngineArgs
+from vllm.v1.worker.gpu_worker import Worker
+def child(name, **options):
+    quiet = dict(stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+    return subprocess.Popen([name, "60"], executable="/bin/sleep", **quiet, **options)
+def work(then):
+    worker = Worker()
+    worker.init_device()
+    print("compiler", child("ninja", start_new_session=True).pid, "worker", os.getpid(), flush=True)
+    exec(then)
+def run(then="time.sleep(60)", own_process=True):
+    EngineArgs(0.5).create_engine_config()
+    if not own_process:
+        work(then)
+    elif worker := os.fork():
+        os.waitpid(worker, 0)
+    else:
+        work(then)
+        os._exit(0)
+if __name__ == "__main__":
+    run(*sys.argv[1:])
+""",
     "vllm/utils/flashinfer.py": "from logging import *\nbasicConfig()\nlogger = getLogger()",
 }
 START = "from vllm.engine.arg_utils import EngineArgs; print(EngineArgs({}).create_engine_config())"
-
-# The guard's pool is a cap of 300 MB on what the server's processes really hold. The hog gives up
-# at twice that, so a guard that does nothing fails the test and harms no one.
-SERVER = """
-import os, sys, time, psutil
-from archwright.environment.hook.guard import watch
-server, cap = psutil.Process(), 300 << 20
-def measure():
-    yield cap, cap - sum(p.memory_info().rss for p in server.children(recursive=True))
-if not os.fork():
-    print("guard", os.getpid(), flush=True)
-    watch(server.pid, measure=measure)
-elif not (hog := os.fork()):
-    print("hog", os.getpid(), flush=True)
-    held = []
-    while len(held) < int(sys.argv[1]):
-        held.append(b"x" * (10 << 20))
-        time.sleep(0.05)
-else:
-    os.waitpid(hog, 0)
-"""
+SHORT = {"ARCHWRIGHT_MEMORY_RESERVE": " 1000000gb"}
+"""No machine has this much left, so the guard acts at once."""
 
 
 @pytest.fixture
 def python(locked_set, tmp_path):
-    """Runs code in an environment of the wheel for the whole 12.x family."""
-    runtime = install(locked_set.wheel(tmp_path, ENGINE, arch="12.0f"), tmp_path / "env").runtime
+    """Runs code, or a module, in an environment of the wheel for the whole 12.x family."""
+    wheel = locked_set.wheel(tmp_path, ENGINE, arch="12.0f")
+    runtime = install(wheel, tmp_path / "env").runtime
 
-    def run(code, **env):
-        return subprocess.run([runtime.python, "-c", code], env=env, capture_output=True, text=True)
+    def run(code, *arguments, **env):
+        words = [runtime.python, "-m" if code == "vllm.launch" else "-c", code, *arguments]
+        return subprocess.run(words, env=env, capture_output=True, text=True, timeout=50)
 
-    run.site = runtime.site
+    run.site, run.runtime, run.wheel = runtime.site, runtime, wheel
     return run
 
 
-def test_the_memory_share_follows_the_gpu_and_the_user_wins(python):
-    for capability, own, share in [("12.1", "", "0.7"), ("12.1", 0.9, "0.9"), ("12.0", "", "None")]:
-        assert python(START.format(own), CAPABILITY=capability).stdout.strip() == share
+def pids(ended):
+    words = ended.stdout.split()
+    return dict(zip(words[::2], words[1::2], strict=True))
 
 
-def test_the_engine_is_guarded_only_on_shared_memory(python):
-    def run(capability, reserve, wait):
-        code = f"{START.format('')}; import os\ntry: {wait}\nexcept OSError: print('no guard')"
-        return python(code, CAPABILITY=capability, ARCHWRIGHT_MEMORY_RESERVE=reserve)
+def test_the_share_follows_the_gpu_and_the_free_memory_and_the_user_wins(python):
+    def share(own="", **env):
+        return python(START.format(own), **env).stdout.strip()
 
-    stopped = run("12.1", " 1000000gb", "os.wait()")
-    assert (stopped.returncode, "stopping vLLM" in stopped.stderr) == (-9, True)
-    assert "no guard" in run("12.0", "1000000", "os.wait()").stdout
-    assert "no guard" in run("12.1", "0", "os.wait()").stdout
-    assert "not a number of gigabytes" in run("12.1", "lots", "pass").stderr
+    assert (share(), share(FREE="84"), share(0.9, FREE="84")) == ("0.7", "0.54", "0.9")
+    assert share(CAPABILITY="12.0") == "None"
+    assert "no memory for a model: 17.0 GiB" in python(START.format(""), FREE="17").stderr
+    assert "not a number" in python(START.format(""), ARCHWRIGHT_MEMORY_RESERVE="lots").stderr
 
 
-@pytest.mark.parametrize(("blocks", "status"), [(60, -9), (3, 0)])
-def test_a_hog_under_a_cap_trips_the_guard(blocks, status):
-    ended = subprocess.run(
-        [sys.executable, "-c", SERVER, str(blocks)], capture_output=True, text=True
-    )
-    assert (ended.returncode, "could freeze" in ended.stderr) == (status, bool(status))
-    pids = [int(word) for word in ended.stdout.split() if word.isdigit()]
-    assert len(pids) == 2
-    left = [p for p in psutil.process_iter(["status"]) if p.pid in pids]
-    running = [p for p in left if p.info["status"] != psutil.STATUS_ZOMBIE]
-    assert all(p.status() == psutil.STATUS_ZOMBIE for p in psutil.wait_procs(running, 2)[1])
+def test_compile_jobs_fit_beside_the_model_unless_the_user_chose(python):
+    code = f"{START.format('')}; import os; print(os.environ['MAX_JOBS'])"
+    ours = {"MAX_JOBS": "3", "ARCHWRIGHT_DEFAULT_JOBS": "3"}
+    assert python(code, **ours).stdout.split()[1] == "2"
+    assert python(code, **ours, FREE="84").stdout.split()[1] == "1"
+    assert python(code, MAX_JOBS="5", FREE="84").stdout.split()[1] == "5"
 
 
-def test_limits_of_both_kinds_of_control_group_count_the_page_cache_as_free(tmp_path):
-    files = {
-        "proc/meminfo": "MemTotal: 10 kB\nMemAvailable: 4 kB\n",
-        "proc/self/cgroup": "4:memory:/old\n1:cpu:/\n0::/a/b\n",
-        "sys/fs/cgroup/memory/old/memory.limit_in_bytes": "900",
-        "sys/fs/cgroup/memory/old/memory.usage_in_bytes": "800",
-        "sys/fs/cgroup/memory/old/memory.stat": "total_active_file 1\ntotal_inactive_file 2\n",
-        "sys/fs/cgroup/a/b/memory.max": "max",
-        "sys/fs/cgroup/a/memory.max": "500",
-        "sys/fs/cgroup/a/memory.current": "490",
-        "sys/fs/cgroup/a/memory.stat": "active_file 100\ninactive_file 200\nshmem 50\n",
-    }
-    for name, text in files.items():
-        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
-        (tmp_path / name).write_text(text)
-    assert list(pools(tmp_path)) == [(10240, 4096), (900, 103), (500, 310)]
+def test_a_stopped_server_has_a_status_of_its_own_and_leaves_nothing(python):
+    ended = python("vllm.launch", **SHORT)
+    assert (ended.returncode, "could freeze" in ended.stderr) == (50, True)
+    assert all(map(has_ended, pids(ended).values()))
+
+
+def test_memory_is_watched_only_where_it_is_shared(python):
+    for env in ({**SHORT, "CAPABILITY": "12.0"}, {"ARCHWRIGHT_MEMORY_RESERVE": "0"}):
+        ended = python("vllm.launch", "time.sleep(1)", **env)
+        assert (ended.returncode, ended.stderr) == (0, "")
+
+
+@pytest.mark.parametrize("end", ["os.kill(os.getpid(), 9)", "os.kill(os.getppid(), 9)"])
+def test_a_killed_worker_or_server_leaves_nothing_on_any_gpu(python, end):
+    ended = python("vllm.launch", f"{end}; time.sleep(60)", CAPABILITY="12.0")
+    assert [has_ended(pid) for pid in pids(ended).values()] == [True, True]
+
+
+def test_a_notebook_and_its_other_children_outlive_a_stop(python):
+    code = "from vllm.launch import *; own = child('gcc'); run(); time.sleep(0.5)"
+    ended = python(f"{code}; print('own', own.poll()); own.kill()", **SHORT)
+    assert (ended.returncode, pids(ended)["own"]) == (0, "None")
+    assert "could freeze" in ended.stderr
+    assert has_ended(pids(ended)["compiler"])
+
+
+def test_an_engine_inside_the_users_process_takes_only_that_along(python):
+    code = "from vllm.launch import *; print('own', child('gcc').pid, flush=True)"
+    ended = python(f"{code}; run(own_process=False)", **SHORT)
+    assert ended.returncode == 50
+    own = pids(ended)["own"]
+    assert not has_ended(own, seconds=0.2)
+    subprocess.run(["kill", own], check=True)
+
+
+@pytest.mark.parametrize("end", ["worker.shutdown()", "del worker"])
+def test_the_guard_leaves_with_the_engine(python, end):
+    code = f"""{START.format(0.5)}
+from vllm.launch import *
+worker = Worker(); worker.init_device()
+print(os.waitpid(-1, os.WNOHANG)[0])
+{end}
+os.waitpid(-1, os.WNOHANG)"""
+    ended = python(code, ARCHWRIGHT_MEMORY_RESERVE="0.001")
+    assert (ended.stdout.split(), "No child processes" in ended.stderr) == (["0.5", "0"], True)
+
+
+def test_usage_statistics_are_off_unless_the_user_turns_them_on(python):
+    def off(**env):
+        return python("import os; print(os.getenv('VLLM_NO_USAGE_STATS'))", **env).stdout == "1\n"
+
+    assert [off(), off(DO_NOT_TRACK="true"), off(VLLM_NO_USAGE_STATS="")] == [True] * 3
+    assert [off(VLLM_NO_USAGE_STATS="0"), off(DO_NOT_TRACK="0")] == [False] * 2
+
+
+def test_installing_again_brings_todays_hook(python):
+    record = json.loads(python.runtime.record_path.read_text())
+    del record["shared_memory"]
+    python.runtime.record_path.write_text(json.dumps(record))
+    (python.site / "_archwright/startup.py").write_text("def prepare(): pass")
+    (python.site / "_archwright/limits.py").unlink()
+    assert python(START.format("")).stdout == "None\n"
+    assert install(python.wheel, python.runtime.folder).findings == ()
+    assert python(START.format("")).stdout == "0.7\n"
 
 
 def test_kernels_that_were_compiled_ahead_are_not_called_missing(python):

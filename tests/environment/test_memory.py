@@ -2,6 +2,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from archwright.environment.hook.guard import _shortage
 from archwright.environment.hook.memory import chosen_reserve, default_reserve, memory_share, pools
 
 GIB = 1 << 30
@@ -33,7 +34,15 @@ def test_a_server_of_that_share_stays_clear_of_the_guard(total, part, reserve):
 
 
 def test_the_guard_stops_before_sparks_are_known_to_freeze():
-    assert min(default_reserve(SPARK), default_reserve(61 * GIB)) > 9e9
+    for total in (SPARK, 61 * GIB):
+        assert _shortage([(total, 9 * GIB)], None) == (total, 9 * GIB)
+        assert _shortage([(total, 10 * GIB)], None) is None
+    assert _shortage([(SPARK, 9 * GIB)], 4 * GIB) is None
+
+
+def test_a_control_group_may_fill_to_98_percent():
+    assert _shortage([(SPARK, 99 * GIB), (50 * GIB, 2 * GIB)], None) is None
+    assert _shortage([(SPARK, 99 * GIB), (50 * GIB, GIB // 2)], None) == (50 * GIB, GIB // 2)
 
 
 @pytest.mark.parametrize(("text", "size"), [("", None), ("0", 0), (" 4.5 gb", 4.5e9), ("4G", 4e9)])

@@ -10,7 +10,7 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
@@ -155,6 +155,43 @@ def _locked(path: Path, operation: int) -> Iterator[None]:
 def write_atomically(path: Path, content: str | bytes) -> None:
     with staged(path) as partial:
         partial.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def replace_files(contents: Mapping[Path, bytes | None]) -> None:
+    """Write these files and delete those with None: all of them or, after an error, none.
+
+    Each is a new file with the old one's mode, so that hard links to the old one keep its content.
+    """
+    token = uuid.uuid4().hex[:8]
+    news = {path: path.with_name(f".{at}.{token}.partial") for at, path in enumerate(contents)}
+    olds: list[Path] = []
+    with ExitStack() as undo:
+        for path, new in news.items():
+            if (content := contents[path]) is not None:
+                for folder in reversed([each for each in path.parents if not each.exists()]):
+                    folder.mkdir()
+                    undo.callback(folder.rmdir)
+                undo.callback(new.unlink, missing_ok=True)
+                _write_like(path, new, content)
+        for path, new in news.items():
+            if path.is_file() or path.is_symlink():
+                old = path.rename(new.with_name(f".old{new.name}"))
+                undo.callback(old.replace, path)
+                olds.append(old)
+            if contents[path] is not None:
+                new.rename(path)
+                undo.callback(path.unlink)
+        undo.pop_all()
+    for old in olds:
+        old.unlink()
+
+
+def _write_like(path: Path, new: Path, content: bytes) -> None:
+    try:
+        new.write_bytes(content)
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from error
+    new.chmod(path.stat().st_mode if path.exists() else 0o644)
 
 
 def link_or_copy(source: Path, destination: Path) -> None:

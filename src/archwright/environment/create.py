@@ -4,17 +4,17 @@ No code of the target runs, so it can be made for another CPU and for another pa
 """
 
 import os
-import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
 
 from archwright.core import progress
 from archwright.core.errors import InputError
-from archwright.core.files import remove, require_plain_path, sha256_file
+from archwright.core.files import remove, replace_files, require_plain_path, sha256_file
 from archwright.environment.driver_stub import write_driver_stub
-from archwright.environment.layout import SHARED_MEMORY_SHARE, Record, Runtime, locked
-from archwright.environment.site_packages import place_wheels, site_of
+from archwright.environment.hook.memory import LARGEST_SHARE
+from archwright.environment.layout import Record, Runtime, locked
+from archwright.environment.site_packages import place_wheels
 from archwright.environment.warm_archive import unpack_warm
 from archwright.gpu.catalog import all_gpus, dotted
 from archwright.recipe.lock import Lock
@@ -34,6 +34,7 @@ MAX_PATH_BYTES = 200
 """conda-forge's programs have room for 255, and so has a script's first line."""
 _TOOLS = ("gcc", "g++", "cc", "c++", "ar", "as", "ld", "nm", "objcopy", "strip")
 _HOOK = Path(__file__).with_name("hook")
+_START = b"import _archwright.startup; _archwright.startup.prepare()\n"
 
 
 def make_runtime(
@@ -90,13 +91,6 @@ def usable_path(folder: Path) -> Path:
 def write_startup(runtime: Runtime, wheel: Path, manifest: WheelInfo) -> None:
     """Write the record, and the hook that every Python of the environment runs first."""
     recipe, lock = locked(manifest)
-    site = site_of(runtime.folder, recipe.python)
-    (site / "_archwright").mkdir(exist_ok=True)
-    for file in _HOOK.glob("*.py"):
-        shutil.copyfile(file, site / "_archwright" / file.name)
-    (site / "_archwright_startup.pth").write_text(
-        "import _archwright.startup; _archwright.startup.prepare()\n"
-    )
     shared = [gpu for gpu in all_gpus() if gpu.integrated]
     may_share = any(recipe.target.runs_on(g.capability) and lock.cpu in g.cpus for g in shared)
     record = Record(
@@ -107,11 +101,20 @@ def write_startup(runtime: Runtime, wheel: Path, manifest: WheelInfo) -> None:
         environment=recipe.environment,
         # On an integrated GPU, a model takes up to 0.8 of the memory that compilers run in.
         compile_share=0.2 if may_share else 0.5,
-        shared_memory={dotted(gpu.capability): SHARED_MEMORY_SHARE for gpu in shared},
     )
-    runtime.record_path.write_text(record.model_dump_json(indent=2) + "\n")
+    write_hook(runtime, record)
     if isinstance(manifest, OfficialWheel):
         runtime.official_path.write_text(manifest.model_dump_json(exclude_none=True) + "\n")
+
+
+def write_hook(runtime: Runtime, record: Record) -> None:
+    """Give an environment today's hook, and `record` with what that hook reads."""
+    shared = {dotted(gpu.capability): LARGEST_SHARE for gpu in all_gpus() if gpu.integrated}
+    record = record.model_copy(update={"shared_memory": shared})
+    files = {runtime.site / "_archwright" / f.name: f.read_bytes() for f in _HOOK.glob("*.py")}
+    files[runtime.site / "_archwright_startup.pth"] = _START
+    files[runtime.record_path] = record.model_dump_json(indent=2).encode() + b"\n"
+    replace_files({p: new for p, new in files.items() if not p.is_file() or p.read_bytes() != new})
 
 
 def write_driver_stubs(runtime: Runtime, lock: Lock) -> None:

@@ -11,37 +11,40 @@ from archwright.core import progress
 from archwright.core.copying import copy_files
 from archwright.core.findings import Finding
 from archwright.core.text import counted, listed
-from archwright.environment.create import make_runtime
+from archwright.environment.create import make_runtime, write_hook
 from archwright.environment.layout import Runtime
 from archwright.store import cache, inventory
 
 INVENTORY = "archwright-files.json"
 
-_OWN = re.compile(r"archwright-[^/]*|lib/[^/]+/site-packages/_archwright.*")
+_OWN = re.compile(r"archwright-runtime\.json|lib/[^/]+/site-packages/_archwright.*")
 """Our record and start-up hook, which differ between versions of archwright."""
 
 
 def make_private(runtime: Runtime) -> None:
     """Replace a new environment's links to the cache with copies, and list its files."""
     _unshare(runtime.folder, inventory.names_in(runtime.folder))
-    inventory.write(runtime.folder / INVENTORY)
+    inventory.write(runtime.folder / INVENTORY, _without_ours(inventory.take(runtime.folder)))
 
 
 def repair(runtime: Runtime, wheel: Path) -> list[Finding]:
-    """Restore what is missing or ruined. Edits, and packages that the user replaced, stay."""
+    """Restore what is missing or ruined. Edits, and packages that the user replaced, stay.
+
+    The environment also gets today's start-up hook.
+    """
     folder = runtime.folder
-    expected = inventory.read(folder / INVENTORY) or {}
+    expected = _without_ours(inventory.read(folder / INVENTORY) or {})
     with progress.step(f"Checking the files in {folder}"):
         differing = inventory.differing(folder, expected)
     if expected and not differing:
+        write_hook(runtime, runtime.record())
         return []
     with tempfile.TemporaryDirectory(dir=cache.area("throwaway")) as work:
         fresh = make_runtime(
             wheel, Path(work, "env"), final_folder=folder, arch=runtime.record().arch
         )
         if not expected:  # An older version made it, out of links to the cache.
-            files = inventory.take(fresh.folder)
-            expected = {name: files[name] for name in files if not _OWN.fullmatch(name)}
+            expected = _without_ours(inventory.take(fresh.folder))
             differing = inventory.differing(folder, expected)
             ours = (name for name in inventory.names_in(fresh.folder) if _is_inside(folder / name))
             _unshare(folder, ours)
@@ -51,9 +54,14 @@ def repair(runtime: Runtime, wheel: Path) -> list[Finding]:
         for parent in {(folder / name).parent for name in lost}:
             parent.mkdir(parents=True, exist_ok=True)
         copy_files(fresh.folder, folder, lost)
+    write_hook(runtime, runtime.record())
     expected |= {name: now for name in lost if (now := inventory.fingerprint(folder / name))}
     inventory.write(folder / INVENTORY, expected)
     return list(_findings(sorted(lost), [name for name in names if name not in lost], replaced))
+
+
+def _without_ours(files: dict[str, str]) -> dict[str, str]:
+    return {name: files[name] for name in files if not _OWN.fullmatch(name)}
 
 
 def _findings(lost: list[str], edited: list[str], replaced: Iterable[str]) -> Iterator[Finding]:

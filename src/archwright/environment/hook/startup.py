@@ -9,18 +9,15 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from functools import partial
 from pathlib import Path
+from types import ModuleType
 
-from . import engine
+from . import engine, limits
 from .memory import pools
 
-_BYTES_PER_JOB = 8 << 30
-
-
-def job_limit(memory: int, share: float, cores: int) -> int:
-    return max(1, min(cores, int(memory * share) // _BYTES_PER_JOB))
+_USAGE_CHOICES = ("VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK", "DO_NOT_TRACK")
 
 
 def _set_variables(root: Path, defaults: dict[str, str], share: float) -> None:
@@ -36,9 +33,15 @@ def _set_variables(root: Path, defaults: dict[str, str], share: float) -> None:
     forced["PATH"] = ":".join(own + list(filter(None, others)))
     kept = {name.strip().upper() for name in os.environ.get("ARCHWRIGHT_KEEP", "").split(",")}
     os.environ.update({name: value for name, value in forced.items() if name not in kept})
-    jobs = job_limit(min(total for total, _ in pools()), share, len(os.sched_getaffinity(0)))
-    for name, value in {"MAX_JOBS": str(jobs), **defaults}.items():
+    for name, value in defaults.items():
         os.environ.setdefault(name, value)
+    if "MAX_JOBS" not in os.environ:
+        size, cores = min(total for total, _ in pools()), len(os.sched_getaffinity(0))
+        limits.set_default_jobs(limits.job_limit(size, share, cores))
+    # vLLM would take DO_NOT_TRACK=true as consent: it knows only the value 1.
+    chosen = {os.environ.get(name, "").strip().lower() for name in _USAGE_CHOICES} - {""}
+    if not (chosen and chosen <= {"0", "false"}):
+        os.environ["VLLM_NO_USAGE_STATS"] = "1"
 
 
 def kept_caches(home: Path, hub: Path, mounts: Collection[str]) -> dict[str, str]:
@@ -99,8 +102,9 @@ def prepare() -> None:
         mounts = os.fsdecode(Path("/proc/self/mounts").read_bytes()).split()[1::6]
         for name, value in kept_caches(home, hub, mounts).items():
             os.environ.setdefault(name, value)
-    actions = {
-        "vllm.engine.arg_utils": partial(engine.limit_memory, record["shared_memory"]),
+    actions: dict[str, Callable[[ModuleType], None]] = {
+        "vllm.engine.arg_utils": partial(limits.limit_memory, record["shared_memory"]),
+        "vllm.v1.worker.gpu_worker": limits.guard_workers,
         "vllm.utils.flashinfer": partial(engine.explain_kernels, site),
     }
     sys.meta_path.insert(0, engine.AfterImport(actions))
