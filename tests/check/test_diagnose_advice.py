@@ -8,19 +8,10 @@ import pytest
 
 from archwright.check.diagnose import diagnose_stream, diagnose_text
 from archwright.cli.main import cli
-from support.logs import BUILD, FORMS, SAMPLES, START, TRAFFIC, in_form
+from support.logs import BUILD, FORMS, PART_SAMPLES, SAMPLES, START, TRAFFIC, in_form, run
 
 INT8 = SAMPLES["runtime"]["int8-unsupported"]
 TOKEN = "hf_" + "Zq7" * 11
-
-
-def run(arguments, release="0.35.0"):
-    prefix = "(APIServer pid=1) INFO 03-04 10:00:01 [utils.py:233]"
-    return f"{prefix} vLLM API server version {release}\n{prefix} non-default args: {arguments}\n"
-
-
-def choice(*backends):
-    return f"Using {backends[0]} attention backend out of potential backends: {list(backends)}.\n"
 
 
 def test_the_rehearsal_repeats_the_run(archwright, tmp_path):
@@ -82,29 +73,6 @@ def test_arguments_are_those_of_the_run_that_failed():
 
 
 @pytest.mark.parametrize(
-    ("before", "rule", "said", "unsaid"),
-    [
-        (choice("TRITON_ATTN"), "attention-lacks-gpu", "only attention backend", "Try"),
-        (choice("FLASHINFER", "FLEX"), "attention-lacks-gpu", "--attention-backend FLEX", "TRITON"),
-        (run({}, "0.11.0"), "attention-lacks-gpu", "VLLM_ATTENTION_BACKEND=TRITON_ATTN", "--att"),
-        (run({}, "0.16.0"), "experts-shared-memory", "From vLLM 0.17", "Try"),
-        (run({"enforce_eager": True}), "worker-timeout", "already had --enforce-eager", "else"),
-        (
-            "Using 'MARLIN' NvFp4 MoE backend out of potential backends: ['CUTLASS', 'MARLIN'].\n",
-            "cutlass-experts-cannot-run",
-            "already had --moe-backend marlin",
-            "triton",
-        ),
-    ],
-)
-def test_only_settings_that_this_run_could_use_are_suggested(before, rule, said, unsaid):
-    diagnosis = diagnose_text(before + SAMPLES["runtime"][rule])
-    assert diagnosis.rule == rule
-    assert said in diagnosis.fix
-    assert unsaid not in diagnosis.fix
-
-
-@pytest.mark.parametrize(
     ("line", "gpu"),
     [
         ("GPU 0: NVIDIA GeForce RTX 5090", "rtx5090"),
@@ -121,7 +89,7 @@ def test_the_fix_names_the_gpu(line, gpu):
 
 
 def test_a_failed_assertion_is_shown_with_its_statement():
-    diagnosis = diagnose_text(SAMPLES["kinds"]["error-in-attention"])
+    diagnosis = diagnose_text(PART_SAMPLES["attention"][0])
     assert diagnosis.evidence[1:] == ("assert page_size % 16 == 0", "AssertionError")
     assert not diagnosis.confirmed
 
@@ -140,7 +108,7 @@ def test_an_unexplained_error_in_a_build_is_not_sent_to_doctor():
 def test_a_killed_build_is_seen_behind_any_prefix(form, ending):
     log = in_form(form, f"{BUILD}{ending}\nninja: build stopped: interrupted by user.\n")
     if ending != "Killed" or form not in ("one-line", "stray-bytes"):
-        assert diagnose_stream(io.BytesIO(log)).rule == "killed-in-build"
+        assert diagnose_stream(io.BytesIO(log)).rule == "killed-compiling"
 
 
 def test_the_last_step_counts_and_waiting_does_not_hide_it():

@@ -30,7 +30,7 @@ def test_a_harmless_warning_is_set_apart_from_the_fault():
 
 def test_the_error_that_a_process_dies_of_counts_whatever_known_fault_follows():
     diagnosis = diagnose_text(FAILING + FRAMES + UNEXPLAINED + FRAMES + OOM + DIED)
-    assert (diagnosis.area, diagnosis.rule, diagnosis.confirmed) == ("unknown", None, False)
+    assert (diagnosis.rule, diagnosis.confirmed) == ("engine-error", False)
     assert diagnosis.evidence[-1] == UNEXPLAINED.strip()
     assert [remark.text for remark in diagnosis.other] == [OOM.strip()]
 
@@ -104,7 +104,7 @@ def test_a_symbol_broken_by_the_terminal_is_demangled_whole():
     ("source", "arch", "rule", "deciding"),
     [
         ("__global__ void k() { lane = 1; other = 2; }", "121a", None, '"lane" is undefined'),
-        ("#include <absent/thing.h>", "121a", "header-missing-in-build", "absent/thing.h"),
+        ("#include <absent/thing.h>", "121a", "header-missing", "absent/thing.h"),
         ("", "190", "nvcc-too-old", "_190"),
         ("", "60", "nvcc-dropped-arch", "_60"),
         (

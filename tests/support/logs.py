@@ -5,11 +5,11 @@ import json
 import textwrap
 from pathlib import Path
 
-import pytest
 import tomli
 
 SAMPLES = tomli.loads(Path(__file__).with_name("log_samples.toml").read_text())
 """For each area, a log for each rule that leads there."""
+PART_SAMPLES = tomli.loads(Path(__file__).with_name("part_samples.toml").read_text())
 
 START = """\
 INFO 03-04 10:00:00 [__init__.py:216] Automatically detected platform cuda.
@@ -38,19 +38,19 @@ ptxas info    : 0 bytes gmem
 """
 BUILT = "Successfully built vllm\n"
 
-_SHARED = Path(__file__).resolve().parents[3] / "shared"
+LOGS = Path(__file__).parents[1] / "check" / "logs"
+EXPECTED = json.loads((LOGS / "expected.json").read_text())
 
 
 def public_cases():
-    """Logs that may not be committed, from beside the checkout, as `{name: (area, log)}`."""
-    folders = [_SHARED / "logs", _SHARED / "hard-logs"]
-    if not all(folder.is_dir() for folder in folders):
-        pytest.skip("needs the public cases in ../shared/logs and ../shared/hard-logs")
-    return {
-        name: (case["area"], (folder / name).read_text())
-        for folder in folders
-        for name, case in json.loads((folder / "expected.json").read_text()).items()
-    }
+    """The logs from public reports, as `{name: (area, log)}`."""
+    return {name: (case["area"], (LOGS / name).read_text()) for name, case in EXPECTED.items()}
+
+
+def run(arguments, release="0.35.0"):
+    """The lines with which a server begins."""
+    prefix = "(APIServer pid=1) INFO 03-04 10:00:01 [utils.py:233]"
+    return f"{prefix} vLLM API server version {release}\n{prefix} non-default args: {arguments}\n"
 
 
 def _each(template):

@@ -1,105 +1,97 @@
-"""Fits a rule's fix to the release, GPU and arguments that the log shows."""
+"""Reasons from the part that failed to a cause and a fix, in the steps that an engineer takes."""
 
 import re
-import shlex
+from textwrap import shorten
 
-from archwright.check.diagnose.diagnosis import Setup
+from archwright.check.diagnose.age import tested_before, upgrade
 from archwright.check.diagnose.excerpts import decoded, fill
-from archwright.check.diagnose.hits import Hit
-from archwright.check.diagnose.rulebook import rulebook
+from archwright.check.diagnose.run import LoggedFault, has
+from archwright.check.diagnose.suspects import flag_of, suspects, undo, usual_suspects
+from archwright.check.diagnose.swaps import chosen, selected, to_try
+from archwright.core.secrets import mask
 from archwright.core.text import listed
 
-_CHOICE = re.compile(r"Using '?(\w+)'? .*?potential backends: [\[(]([^\])]*)")
-_ATTENTION = "--attention-backend"
+_ADVICE = re.compile(
+    r"(?:^|(?<=[.:,;!] ))(?:[Pp]lease|Try|Consider|Set|Use|Pass|Install|To \w+ (?:this|it)"
+    r"|You (?:can|may|must|need|should))\b(?:[^.]|\.(?=\S)){8,240}\.?"
+)
+_IDLE_ADVICE = re.compile(r"(?i)stack ?trace|report|issue|debug|_VERBOSE|_LOGS|CUDA_LAUNCH")
 
 
-def _came_later(setting: str, setup: Setup) -> str | None:
-    """The release that brought a flag or variable, if the log's is older."""
-    found = re.match(r"(\d+)\.(\d+)", setup.release or "")
-    since = rulebook().since.get(re.split("[ =]", setting.removeprefix("export "))[0])
-    if not (found and since):
-        return None
-    # A build from the main branch may have what the next release brings.
-    release = int(found[1]), int(found[2]) + ("dev" in (setup.release or ""))
-    return f"{since[0]}.{since[1]}" if release < since else None
+def where(fault: LoggedFault) -> str:
+    """Sentences that name the part that failed, and tie it to what the user changed."""
+    late = fault.hit.rule.late
+    if not (part := fault.part) or (late and not fault.located):
+        likely = [*map(flag_of, suspects(fault)), *(name for name, _, _ in selected(fault))]
+        when = "It came under load, after serving had begun. " * fault.run.serving
+        return f"{when}The suspects are {listed(likely, 4)}." if late and likely else ""
+    names = ", ".join(chosen(fault, part))
+    text = f"{'The traceback ends' if late else 'It arose'} in {part.name}"
+    text += f" ({names})" * bool(names) + (f", at {fault.frame}" if fault.frame else "")
+    text += f", inside {fault.library}" * bool(fault.library)
+    if callers := [one.name for one in fault.parts[1:] if one.optional]:
+        text += f", under {callers[0]}"
+    tied = "" if late or not fault.located else listed(map(flag_of, suspects(fault)), 2)
+    return mask(f"{text}. {part.cause}") + f" Suspect what the run changed: {tied}." * bool(tied)
 
 
-def _backends(facts: dict[str, Hit], flag: str) -> tuple[str, list[str]] | None:
-    """The backend that vLLM chose, and those that it chose from."""
-    hit = facts.get(flag.removeprefix("--"))
-    found = hit and _CHOICE.search(decoded(hit.line.text))
-    return (found[1], re.findall(r"\w+", found[2])) if found else None
+def _own_advice(fault: LoggedFault) -> str:
+    said = " ".join(decoded(line.text).strip() for line in [fault.hit.line, *fault.hit.sequel[:1]])
+    found = [one for one in _ADVICE.findall(mask(said)) if not _IDLE_ADVICE.search(one)]
+    return f'The error advises: "{found[0].replace("`", "")}"' if found else ""
 
 
-def _in_use(setting: str, setup: Setup, facts: dict[str, Hit]) -> bool:
-    flag, _, value = setting.partition(" ")
-    backends = _backends(facts, flag)
-    given = f" {shlex.join(setup.arguments)} ".lower()
-    return f" {setting.lower()} " in given or bool(backends and backends[0] == value.upper())
+def _older_library(fault: LoggedFault) -> str:
+    """vLLM leaves most libraries unpinned, so a later one can break a release that worked."""
+    name = "transformers" if fault.part and fault.part.id == "transformers" else None
+    if not (name := name or (None if fault.located else fault.library)):
+        return ""
+    day = tested_before(fault.run.setup.release)
+    command = f"uv pip install --reinstall-package {name} --exclude-newer {day} {name}"
+    return f"Go back to the {name} that this release was tested with: `{command}`."
 
 
-def _settings(hit: Hit, setup: Setup, facts: dict[str, Hit]) -> str:
-    """Sentences with the rule's settings that this run could use, and why not the others."""
-    usable, remarks = [], []
-    for setting in hit.rule.settings:
-        flag, _, value = setting.partition(" ")
-        chosen, offered = _backends(facts, flag) or (None, [])
-        others = [f"{flag} {name}" for name in offered if name != chosen]
-        if flag != _ATTENTION and (since := _came_later(setting, setup)):
-            remarks.append(f"From vLLM {since} there is also {setting.removeprefix('export ')}.")
-        elif setting == f"{_ATTENTION} ANOTHER":
-            usable += others if offered else [f"{flag} TRITON_ATTN"]
-            if offered and not others:
-                remarks.append(f"{chosen} is the only attention backend that fits this run.")
-        elif _in_use(setting, setup, facts):
-            remarks.append(f"The run already had {setting}.")
-        elif not offered or value.upper() in offered:
-            usable.append(setting)
-    if _came_later(_ATTENTION, setup):
-        usable = [one.replace(f"{_ATTENTION} ", "export VLLM_ATTENTION_BACKEND=") for one in usable]
-    shown = [f"`{one}`" if one.startswith("export ") else one for one in usable]
-    tries = [f"Try {', or else '.join(shown)}."] if shown else []
-    return " ".join([*tries, *remarks])
+def _steps(fault: LoggedFault) -> str:
+    """Undo what the user changed, swap the part that failed, and try a later release."""
+    rule, serving = fault.hit.rule, fault.run.serving
+    owners = [*fault.parts[:1], *(one for one in fault.parts[1:] if one.optional)]
+    settings = [*(one for owner in owners for one in owner.settings), *rule.settings]
+    hides = "--enforce-eager only hides such a fault." * (rule.late and serving)
+    tries = to_try(fault, [one for one in settings if not (hides and one == "--enforce-eager")])
+    any_kernel = rule.late or (not fault.located and has("cuda|cublas|kernel", fault.message))
+    swaps = "; ".join(f"{name} ({part}) with {setting}" for name, part, setting in selected(fault))
+    swaps = f"Swap the selected kernels, one at a time: {swaps}." if swaps and any_kernel else ""
+    steps = [undo(fault, suspects(fault)), _own_advice(fault), _older_library(fault)]
+    steps += [usual_suspects(fault), fault.part.fix if fault.part else ""]
+    steps += [tries, swaps] if fault.located else [swaps, tries]
+    later, gone = upgrade(fault)
+    steps.insert(gone or len(steps), later)
+    return " ".join([*steps, hides])
 
 
-def advise(template: str, hit: Hit, setup: Setup, facts: dict[str, Hit]) -> str:
-    """A cause or fix with its details filled in."""
+def advise(template: str, fault: LoggedFault) -> str:
+    """A cause or fix with its details and steps filled in."""
+    setup, in_build = fault.run.setup, fault.hit.rule.area == "build"
+    locked = "`archwright build --arch $gpu`" if in_build else "`archwright install`"
+    template = template.replace("$locked", locked)
     plain = setup.model and re.fullmatch(r"[\w./-]+", setup.model, re.ASCII)
     values = {
-        "try": fill(_settings(hit, setup, facts), hit),
         "gpu": setup.gpu or "GPU",
         "model": plain[0] if plain else "MODEL",
         "release": f"vLLM {setup.release}" if setup.release else "this vLLM",
+        "error": shorten(fault.message, 280, placeholder=" ..."),
     }
-    text = fill(template, hit, **values).strip()
+    steps = {
+        "where": lambda: where(fault),
+        "steps": lambda: _steps(fault),
+        "undo": lambda: undo(fault, suspects(fault, features_only=True)),
+        "try": lambda: to_try(fault, fault.hit.rule.settings),
+        "upgrade": lambda: upgrade(fault)[0],
+    }
+    for name, step in steps.items():
+        if f"${name}" in template:
+            values[name] = step().replace("$release", values["release"])
+    text = re.sub("  +", " ", fill(template, fault.hit, **values)).strip()
     if "$gpu" in template and not setup.gpu:
         text += " For GPU, write yours, such as gb10 or 12.0a."
     return text
-
-
-def rehearsal(setup: Setup) -> str | None:
-    """The command that repeats the run on a virtual GPU, if the log shows the model or the GPU."""
-    if not (setup.model or setup.gpu):
-        return None
-    words = ["archwright", "rehearse", setup.model or "MODEL", "--gpu", setup.gpu or "GPU"]
-    words += ["--driver", setup.driver] if setup.driver else []
-    if re.fullmatch(r"[\d.]+(post\d+)?", setup.release or ""):
-        words += ["--wheel", f"vllm=={setup.release}"]
-    return shlex.join([*words, "--plain", *(["--", *setup.arguments] if setup.arguments else [])])
-
-
-def rehearsal_notes(setup: Setup, left_out: list[str]) -> list[str]:
-    """What the user has to add to that command, or should know of it."""
-    notes = []
-    if not (setup.model and setup.gpu):
-        unknown = "GPU" if setup.model else "model"
-        notes.append(f"The log does not show the {unknown}: fill in {unknown.upper()}.")
-    if setup.release and "--wheel" not in (rehearsal(setup) or ""):
-        notes.append(
-            f"vLLM {setup.release} is a development build. To rehearse that one, add --venv FOLDER."
-        )
-    if "--trust-remote-code" in setup.arguments:
-        notes.append("The run had --trust-remote-code, so the rehearsal runs the model's code too.")
-    if left_out:
-        notes.append(f"The rehearsal leaves out {listed(left_out)}; add the values that you used.")
-    return notes

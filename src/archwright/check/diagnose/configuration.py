@@ -12,7 +12,7 @@ from archwright.core.secrets import mask
 from archwright.gpu.catalog import all_gpus
 from archwright.gpu.facts import dotted, gpu_named
 
-_RELEASE = re.compile(r"\d+\.\d+\.\d[\w.+]*")
+_RELEASE = re.compile(r"\d+\.\d+\.(?:\d|dev)[\w.+]*")
 _CAPABILITY = re.compile(r"(\d{1,2})\.?(\d)(?!\d)")
 _TOKEN = re.compile(r"""'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*"|.""")
 _CONFIG = re.compile(
@@ -49,7 +49,7 @@ def _items(printed: str) -> Iterator[str]:
             item += token
 
 
-def _values(facts: dict[str, Hit]) -> dict[str, object]:
+def given_values(facts: dict[str, Hit]) -> dict[str, object]:
     """The arguments. An object's repr stands for one that cannot be typed again."""
     values: dict[str, object] = {}
     for item in _items(_said(facts, "arguments").partition("{")[2]):
@@ -66,6 +66,8 @@ def _values(facts: dict[str, Hit]) -> dict[str, object]:
         if name == "model" or not (given or text in _DEFAULTS):
             name = name.replace("max_seq_len", "max_model_len")
             values.setdefault(name, text == "True" or text.strip("'"))
+    if "has-draft" in facts and not given:
+        values["speculative_config"] = NotImplemented
     return values
 
 
@@ -97,7 +99,7 @@ def _gpu(facts: dict[str, Hit]) -> tuple[str | None, str | None]:
 
 def read_setup(facts: dict[str, Hit]) -> tuple[Setup, list[str]]:
     """The setup, and the flags whose values the log does not show in a form that can be typed."""
-    values = _values(facts)
+    values = given_values(facts)
     arguments: list[str] = []
     left_out = []
     for name, value in values.items():

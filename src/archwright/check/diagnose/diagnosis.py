@@ -35,7 +35,7 @@ class Diagnosis:
     area: Area
     cause: str
     fix: str | None = None
-    """Commands stand between backticks."""
+    """What to do. Commands stand between backticks."""
     evidence: tuple[str, ...] = ()
     """The deciding lines, without prefixes and with secrets masked."""
     lines: tuple[int, ...] = ()
@@ -53,10 +53,14 @@ class Diagnosis:
     notes: tuple[str, ...] = ()
     """Limits met in reading the log."""
     recognised: bool = True
-    """False if the log shows neither an error nor a healthy run. `evidence` is then its end."""
+    """Whether the log shows an error or a healthy run. If not, `evidence` is its end."""
     setup: Setup = Setup()
     rehearse: str | None = None
     """A command that reproduces the fault without the GPU."""
+    part: str | None = None
+    """The part of vLLM that failed, such as `attention`."""
+    suspects: tuple[str, ...] = ()
+    """The user's flags that bear on the fault, the likeliest first."""
 
     @property
     def ok(self) -> bool:

@@ -1,14 +1,17 @@
 """A message that a rule matched, with what surrounds it."""
 
 import re
+from bisect import bisect_left
 from dataclasses import dataclass, field
 from typing import Any
 
 from archwright.check.diagnose import prefixes
 from archwright.check.diagnose.page import Page, condense
 from archwright.check.diagnose.passage import Passage, following, origin, passage_at
-from archwright.check.diagnose.rulebook import NEAR, Form, Rule, rulebook
+from archwright.check.diagnose.rulebook import FAULTS, NEAR, Form, Rule, rulebook
 
+_ABOVE, _BELOW = 32 << 10, 8 << 10
+_ANOTHER = re.compile(rb"[\w.]*error:|traceback\(")
 _NUMBERS = re.compile(rb"0x[0-9a-f]+|\d+")
 
 
@@ -26,17 +29,19 @@ class Hit:
 
     rule: Rule
     offset: int
-    """In the dense text of the whole log."""
+    """The position of the match in the dense text of the whole log."""
     line: Line
     process: bytes
-    """Empty if the line names none."""
+    """The process that the line names, or nothing."""
     logged: bool
     """Whether a logger printed it, with a level."""
     origin: list[Line]
     """The frame or build step that leads up to it, and a failed assertion."""
     sequel: list[Line]
+    surroundings: tuple[bytes, int, int]
+    """The raw text around a fault, the number of its first line, and the fault's index in it."""
     message: bytes
-    """Dense, as are the next three."""
+    """The message in dense form, which the next three fields have too."""
     ahead: bytes
     """What follows the message."""
     left: bytes
@@ -45,7 +50,7 @@ class Hit:
     mentions: set[str]
     """The rules that match in the same message."""
     quiet: bool = False
-    """Logged below the level of an error, or raised in a side thread."""
+    """Whether it was logged below the level of an error, or raised in a side thread."""
     run: int = -1
     """Where the last start before it is."""
     resumed: float = float("inf")
@@ -87,7 +92,7 @@ class Sighting:
         self.gist = _NUMBERS.sub(b"", right[:60]) if unexplained else right[:80]
 
     def counts(self) -> bool:
-        """False within a request's text, or where the rule's `unless` holds."""
+        """A match does not count in a request's text, or where the rule's `unless` holds."""
         phrase, rule = rulebook().phrase, self.rule
         before = condense(self.passage.before)
         quoted = phrase("$quoted").search(before) and not phrase("$grave").search(before[-80:])
@@ -105,6 +110,7 @@ class Sighting:
             logged=prefixes.has_level(passage.prefix),
             origin=[line_at(page, index) for index in origin(page, passage)],
             sequel=[line_at(page, index) for index in following(page, passage, 4)],
+            surroundings=self._surroundings() if self.rule.role in FAULTS else (b"", 0, 0),
             message=self.message,
             ahead=self.ahead,
             left=page.dense[max(0, self.at - NEAR) : self.at],
@@ -113,9 +119,16 @@ class Sighting:
             processes={passage.process},
         )
 
+    def _surroundings(self) -> tuple[bytes, int, int]:
+        page, index = self.page, self.passage.index
+        at = page.raw_starts[index]
+        first = bisect_left(page.raw_starts, at - _ABOVE)
+        text = b"\n" + page.raw[page.raw_starts[first] : at + _BELOW]
+        return text, page.number(first) - 1, index - first + 1
+
     def _mentions(self) -> set[str]:
         message, ahead, matchers = self.message, self.ahead, rulebook().matchers
-        if message.endswith(b":"):
+        if message.endswith(b":") and not _ANOTHER.match(ahead):
             message, ahead = message + ahead[:20], ahead[20:]
         phrases = matchers["dense"].matching(message + ahead)
         lines = matchers["clean"].matching(self.passage.before[-400:] + self.passage.rest[:400])

@@ -19,12 +19,15 @@ _CHAIN = re.compile(rb"During handling of the above|The above exception was")
 SIDE_TASK = re.compile(
     rb"Exception (?:in thread|ignored|in callback)|exception was never retrieved|--- Logging error"
 )
+RUNS_MODEL = re.compile(
+    rb"vllm/(?:v1/worker|model_executor|models)/\S+, line \d+, in (?!__del__|shutdown)|OutOfMemoryE"
+)
 
 
 @dataclass(frozen=True)
 class Passage:
     index: int
-    """Of the line on its page."""
+    """The index of the line on its page."""
     before: bytes
     """The message up to the match."""
     rest: bytes
@@ -33,7 +36,7 @@ class Passage:
     """Where the message ends in the page's clean text."""
     prefix: bytes
     quiet: bool
-    """Logged below the level of an error, or a line of source code in a traceback."""
+    """Whether it is logged below the level of an error, or is source code in a traceback."""
 
     @property
     def text(self) -> bytes:
@@ -99,11 +102,16 @@ def origin(page: Page, passage: Passage) -> list[int]:
 
 
 def in_side_task(page: Page, passage: Passage) -> bool:
-    """Whether a passage is in the traceback of a thread, callback or destructor."""
+    """Whether a passage is in the traceback of a thread, callback or destructor.
+
+    A thread that runs the model is no side task: the engine cannot do without its result.
+    """
     process, chained = passage.process, False
     for index in range(passage.index, max(-1, passage.index - 200), -1):
         line = page.line(index, 200)
         if line.strip() and prefixes.process_of(page.prefix(index)) == process:
+            if RUNS_MODEL.search(line):
+                break
             if SIDE_TASK.search(line):
                 return True
             may_be_any = chained or index == passage.index

@@ -33,6 +33,7 @@ WITHIN_LINE = re.compile(rb"(?:%s){1,3}(?:%s)?|%s" % (_PROCESS, _VLLM, _VLLM))
 _QUIET = re.compile(rb"\b(?:INFO|WARNING|DEBUG|[IW]\d{3,4})\b")
 _LOUD = re.compile(rb"\b(?:ERROR|CRITICAL|E\d{3,4})\b")
 _WARNS = re.compile(rb"\bWARN(?:ING)?\b|[Ww]arning:")
+_RAISED = re.compile(rb"\s*[\w.]*(?:Error|Exception):")
 _WHO = re.compile(rb"pid=\d+|\[rank\d+\]")
 
 
@@ -43,7 +44,8 @@ def is_quiet(prefix: bytes) -> bool:
 
 def warns(text: bytes) -> bool:
     """Whether the start of a message calls it a warning, in a form that no prefix above has."""
-    return bool(_WARNS.search(text, 0, 200))
+    warning = _WARNS.search(text, 0, 200)
+    return bool(warning and not _RAISED.match(text, 0, warning.start()))
 
 
 def has_level(prefix: bytes) -> bool:

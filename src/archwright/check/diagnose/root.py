@@ -5,7 +5,9 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
+from archwright.check.diagnose.frames import stack_of
 from archwright.check.diagnose.hits import Hit
+from archwright.check.diagnose.passage import RUNS_MODEL
 from archwright.check.diagnose.rulebook import FAULTS, rulebook
 
 TRACEBACK_LENGTH = 30_000
@@ -78,7 +80,7 @@ class History:
         return later in self._announced or (known and not later.rule.caught)
 
     def _first_fault(self, hits: list[Hit]) -> Hit | None:
-        """In the last run that failed: the first known cause, or else symptom.
+        """The first known cause, or else symptom, of the last run that failed.
 
         An unexplained error comes first if it was printed well before.
         """
@@ -108,6 +110,14 @@ class History:
                 return hit
         return None
 
+    def _last_in_model(self, failure: Hit) -> Hit | None:
+        """The last error in the model's code before a failure, if only other processes went on."""
+        errors = [hit for hit in _loud(self.hits, *FAULTS) if hit.run == failure.run]
+        if not errors or errors[-1].outlived:
+            return None
+        in_model = any(RUNS_MODEL.search(frame.line.text) for frame in stack_of(errors[-1]))
+        return errors[-1] if in_model else None
+
     def _warned(self, *roles: str) -> list[Hit]:
         """Faults in a warning or a side thread, with no progress after them."""
         return [hit for hit in self._live if hit.quiet and hit.rule.role in roles]
@@ -121,24 +131,26 @@ class History:
 
     def root(self) -> Root | None:
         hits, failure = self.hits, self._unexplained_failure()
-        silent = next((hit for hit in hits if hit.rule.role == "silent"), None)
+        silent = [hit for hit in hits if hit.rule.role == "silent"]
         # Such faults are seldom caught, and the progress after them may be another process's.
         doubtful = [hit for hit in hits if not (hit.rule.caught or hit.outlived)]
         harmless = [hit for hit in hits if hit.rule.role in ("harmless", "soft")]
         if fault := self._first_fault(self._live):
             return Root(fault)
-        if silent and not _loud(self._live, "consequence"):
-            return Root(silent)
+        if any(not hit.rule.vague for hit in silent) and not _loud(self._live, "consequence"):
+            return Root(silent[0])
         if fault := self._first_fault(doubtful):
             return Root(fault)
         if failure:
-            return Root(failure)
+            return Root(self._last_in_model(failure) or failure)
         if self.stage and not any(hit.offset > self.stage.offset for hit in harmless):
             return Root(self.stage)
         if soft := [hit for hit in self._live if hit.rule.role == "soft"]:
             return Root(soft[0], "warned")
         if fault := self._first_fault([hit for hit in hits if self._while_serving(hit)]):
             return Root(fault, "survived")
+        if silent:
+            return Root(silent[0])
         if harmless:
             return Root(harmless[0], "survived" if self.survived(harmless[0]) else "decisive")
         if self.healthy:

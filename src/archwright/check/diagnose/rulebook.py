@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import dataclass
+from datetime import date
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -34,7 +35,7 @@ NEAR = 3000
 _TERM = re.compile(r"\$(\w+)")
 
 
-class Case(Model):
+class RuleCase(Model):
     """A reading of a match that holds under conditions. What it leaves out is its rule's."""
 
     id: str
@@ -45,9 +46,11 @@ class Case(Model):
     confirmed: bool | None = None
     sources: tuple[str, ...] = ()
     settings: tuple[str, ...] = ()
-    """vLLM arguments or `export` commands that may avoid the fault, for `$try` in the fix."""
+    """vLLM arguments or `export` commands that may avoid the fault, for the fix."""
     rehearse: bool = False
     """Whether a rehearsal meets this fault too, as it is settled before any kernel computes."""
+    compiling: bool = False
+    """Whether the area is `build` in a wheel's build, and `environment` at a kernel's first use."""
     here: str | None = None
     """A phrase that must begin in the matched message."""
     near: str | None = None
@@ -60,7 +63,7 @@ class Case(Model):
     unseen: tuple[str, ...] = ()
 
 
-class Rule(Case):
+class Rule(RuleCase):
     role: Role = "cause"
     phrases: tuple[str, ...] = ()
     """Patterns in which case, spaces, line ends and quotes do not count."""
@@ -73,18 +76,18 @@ class Rule(Case):
     show_after: int = 0
     """How many further lines belong to the message."""
     reach: int = 300
-    """For an unexplained error: a known cause within so many characters is its explanation."""
+    """A known cause within so many characters explains an error that no rule knows."""
     caught: bool = False
     """Whether programs often catch this error and go on."""
+    late: bool = False
+    """Whether the fault is reported late, so that its traceback may show a bystander."""
     fatal: bool = False
     """Whether the message says that its process is failing."""
     explained_by: str | None = None
     """A phrase in an earlier fault that is the cause of this one, though the process went on."""
     vague: bool = False
-    """For a stage or kind: it counts only where no other does."""
-    frames: str | None = None
-    """For a kind: a phrase in the error or in its traceback."""
-    case: tuple[Case, ...] = ()
+    """Whether a stage, kind or silent fault counts only where no other does."""
+    case: tuple[RuleCase, ...] = ()
 
     @model_validator(mode="after")
     def _complete(self) -> "Rule":
@@ -95,9 +98,31 @@ class Rule(Case):
             raise ValueError(f"rule {self.id} needs an area and a fix")
         return self
 
-    def read_as(self, case: Case) -> "Rule":
+    def read_as(self, case: RuleCase) -> "Rule":
         changed = case.model_dump(exclude_unset=True)
         return self.model_copy(update={**changed, "sources": (*case.sources, *self.sources)})
+
+
+class EnginePart(Model):
+    """A part of vLLM that can fail. Its patterns ignore case."""
+
+    id: str
+    name: str
+    frames: str
+    """A pattern for its frames, each written as `path:function`."""
+    words: str = "(?!)"
+    """A pattern for the errors that are this part's where no frame says whose they are."""
+    options: str = "(?!)"
+    """A pattern for the arguments that bear on it, written as `kv_cache_dtype`."""
+    optional: bool = False
+    """Whether only those arguments turn it on."""
+    chosen: str = "(?!)"
+    """A pattern for the line that names its kernel or backend."""
+    settings: tuple[str, ...] = ()
+    area: Area = "runtime"
+    cause: str = ""
+    fix: str = ""
+    sources: tuple[str, ...] = ()
 
 
 class Detail(Model):
@@ -114,6 +139,11 @@ class RuleFile(Model):
     details: dict[str, Detail] = {}  # noqa: RUF012
     since: dict[str, tuple[int, int]] = {}  # noqa: RUF012
     """The first vLLM release that has a flag or variable."""
+    released: dict[str, date] = {}  # noqa: RUF012
+    """The day on which each minor release of vLLM came out."""
+    needs: dict[str, str] = {}  # noqa: RUF012
+    """A pattern that the model, its arguments and its frames must match for a setting to fit."""
+    part: tuple[EnginePart, ...] = ()
     rule: tuple[Rule, ...] = ()
 
 
@@ -150,6 +180,9 @@ class Rulebook:
         self.terms = {name: term for file in files for name, term in file.terms.items()}
         self.details = {name: one for file in files for name, one in file.details.items()}
         self.since = {name: one for file in files for name, one in file.since.items()}
+        self.released = {name: one for file in files for name, one in file.released.items()}
+        self.needs = {name: one for file in files for name, one in file.needs.items()}
+        self.parts = [part for file in files for part in file.part]
         self.matchers = {form: self._matcher(form) for form in FORMS}
         self._phrases: dict[str, Any] = {}
 

@@ -21,6 +21,7 @@ SHARED_LOOKS = 12_000
 OWN_LOOKS = 6
 PAGE_LOOKS = 10
 KEPT_PER_RULE = 24
+MAX_CHOICES = 200
 MAX_STARTS = 100
 """How many starts of the program we tell apart on one page."""
 
@@ -28,14 +29,18 @@ _Key = tuple[bytes, bool, int]
 
 
 @dataclass
-class Found:
+class Matches:
+    """All that the rules matched in one log."""
+
     hits: list[Hit]
     facts: dict[str, Hit]
     """The last match of each fact and stage."""
+    choices: list[tuple[int, bytes]]
+    """The lines in which vLLM names a kernel or backend that it chose, with their positions."""
     run: int
     """Where the last start is, or -1."""
     last_page: Page | None
-    """The last one that is not blank."""
+    """The last page that is not blank."""
     sampled: bool
     """Whether some matches were passed over."""
 
@@ -43,11 +48,12 @@ class Found:
 class _Scanner:
     def __init__(self) -> None:
         self.open: defaultdict[str, dict[_Key, Hit]] = defaultdict(dict)
-        """For each rule, the first hits with no progress after them."""
+        """The first hits of each rule that have no progress after them."""
         self.passed: defaultdict[str, dict[_Key, Hit]] = defaultdict(dict)
-        """For each rule, the last hits with progress after them."""
+        """The last hits of each rule that have progress after them."""
         self.latest: dict[str, tuple[Page, Rule, Form, Any]] = {}
         """The last page on which each fact or stage matched. Only that one is ever searched."""
+        self.choices: deque[tuple[int, bytes]] = deque(maxlen=MAX_CHOICES)
         self.starts = [-1]
         self.sampled = False
         self._shared = SHARED_LOOKS
@@ -69,6 +75,9 @@ class _Scanner:
             if rule.id == "started":
                 spans = islice(self._spans(form, pattern), MAX_STARTS)
                 self.starts += [page.offset + start for start, _ in spans]
+            if rule.id == "choice" and self._spend(rule, PAGE_LOOKS * 10):
+                for start, end in islice(self._spans(form, pattern), MAX_CHOICES):
+                    self.choices.append((page.offset + page.to_dense(start), page.clean[start:end]))
         for hits in self.open.values():
             for key, hit in list(hits.items()):
                 if self._resume(hit):
@@ -160,7 +169,7 @@ def _last_hit(page: Page, rule: Rule, form: Form, pattern: Any) -> Hit | None:
     return next((seen.to_hit() for seen in sightings if seen.counts()), None)
 
 
-def collect(pages: Iterable[Page]) -> Found:
+def collect(pages: Iterable[Page]) -> Matches:
     scanner = _Scanner()
     last_page = None
     for page in pages:
@@ -170,4 +179,4 @@ def collect(pages: Iterable[Page]) -> Found:
     groups = [*scanner.open.values(), *scanner.passed.values()]
     hits = sorted((hit for group in groups for hit in group.values()), key=lambda hit: hit.offset)
     facts = {name: hit for name, place in scanner.latest.items() if (hit := _last_hit(*place))}
-    return Found(hits, facts, scanner.starts[-1], last_page, scanner.sampled)
+    return Matches(hits, facts, [*scanner.choices], scanner.starts[-1], last_page, scanner.sampled)

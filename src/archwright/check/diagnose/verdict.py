@@ -1,17 +1,21 @@
 """Puts the root cause, its fix and the other messages into an answer."""
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from archwright.check.diagnose.advice import advise, rehearsal, rehearsal_notes
-from archwright.check.diagnose.configuration import read_setup
+from archwright.check.diagnose.advice import advise
+from archwright.check.diagnose.configuration import given_values, read_setup
 from archwright.check.diagnose.diagnosis import Diagnosis, Remark
 from archwright.check.diagnose.ending import alarms, last_lines
-from archwright.check.diagnose.excerpts import quote
+from archwright.check.diagnose.excerpts import decoded, quote
 from archwright.check.diagnose.hits import Hit, Line
 from archwright.check.diagnose.meaning import interpret, kind_of, with_case
+from archwright.check.diagnose.rehearsal import rehearsal, rehearsal_notes
 from archwright.check.diagnose.root import History, Root
-from archwright.check.diagnose.scan import Found
+from archwright.check.diagnose.run import LoggedFault, LoggedRun
+from archwright.check.diagnose.scan import Matches
+from archwright.check.diagnose.suspects import flag_of, suspects
 
 MAX_REMARKS = 8
 
@@ -31,54 +35,66 @@ _DIED_FIX = (
 
 
 class _Judge:
-    def __init__(self, found: Found) -> None:
-        self.setup, self.left_out = read_setup(found.facts)
+    def __init__(self, found: Matches) -> None:
         self.facts = {name: with_case(hit, found.facts) for name, hit in found.facts.items()}
         self.history = History(interpret(found.hits, self.facts), self.facts, found.run)
-
-    def forget_later_runs(self, root: Hit) -> None:
-        """A later run's model and arguments may have been changed."""
-        own = {"arguments", "engine-config"}
-        later = {name for name in own & set(self.facts) if self.facts[name].offset >= root.resumed}
-        kept = {name: hit for name, hit in self.facts.items() if name not in later}
-        self.setup, self.left_out = read_setup(kept)
-
-    def _advise(self, template: str, hit: Hit) -> str:
-        return advise(template, hit, self.setup, self.facts)
+        self.root = self.history.root()
+        # A later run's model, arguments and backends may have been changed.
+        end = self.root.hit.resumed if self.root else math.inf
+        later = {name for name, hit in self.facts.items() if hit.offset >= end}
+        later &= {"arguments", "engine-config"}
+        facts = {name: hit for name, hit in self.facts.items() if name not in later}
+        start = facts["arguments"].offset if "arguments" in facts else 0
+        choices = [decoded(line) for at, line in found.choices if start <= at < end]
+        self.setup, self.left_out = read_setup(facts)
+        self.run = LoggedRun(self.setup, given_values(facts), choices, self.history.healthy)
 
     def answer(self, root: Root) -> Diagnosis:
-        hit, rule = root.hit, root.hit.rule
+        hit, in_build = root.hit, "build-failed" in self.facts
+        fault, rule = LoggedFault(hit, self.run), hit.rule
         went_on = " The run carried on after it." if root.standing == "survived" else ""
-        in_build = "build-failed" in self.facts
-        if rule.role == "error":
-            cause = f"No rule explains this fault.{went_on} The error is: {quote(hit.line)}"
-            if in_build:
-                return Diagnosis("build", cause, self._advise(_UNKNOWN_BUILD_FIX, hit))
-            at_start = self.setup.model and not self.history.healthy
-            command = rehearsal(self.setup) if at_start else None
-            return Diagnosis("unknown", cause, _UNKNOWN_FIX, rehearse=command)
+        command = None if self.history.healthy or in_build else rehearsal(self.setup)
         if rule.role in ("trace", "consequence"):
             cause = f"The log shows a failure, but not the error behind it: {quote(hit.line)}"
             return Diagnosis("build" if in_build else "unknown", cause, _DIED_FIX)
+        if rule.role == "error":
+            kind = kind_of(hit, self.facts)
+            placed = (fault.part or fault.library) and not in_build and rule.id != "compiler-error"
+            if not kind or (kind.vague and not placed):
+                cause = f"No rule explains this fault.{went_on} The error is: {quote(hit.line)}"
+                if in_build:
+                    return Diagnosis("build", cause, advise(_UNKNOWN_BUILD_FIX, fault))
+                command = command if self.setup.model else None
+                fix = advise("$steps " * bool(self.setup.release) + _UNKNOWN_FIX, fault)
+                return Diagnosis("unknown", cause, fix, rehearse=command)
+            rule = hit.rule = kind
+            fault = LoggedFault(hit, self.run)
         harmless = rule.role in ("harmless", "routine") or (rule.role == "soft" and went_on)
-        confirmed = rule.confirmed is not False and bool(harmless or root.standing == "decisive")
-        cause = self._advise(rule.cause or "", hit) + went_on * (rule.role != "harmless")
-        if rule.role == "kind":
-            cause, confirmed = f"No rule matches this error exactly. {cause}", False
+        sure = rule.confirmed is not False and rule.role not in ("kind", "stage")
+        confirmed = sure and bool(harmless or root.standing == "decisive")
+        cause = advise(rule.cause or "", fault) + went_on * (rule.role != "harmless")
+        reasoned = "$steps" in (rule.fix or "")
+        part = fault.part if reasoned else None
+        area = rule.area or "unknown"
+        if area == "unknown" and (part or rule.role == "kind" or self.run.choices):
+            area = part.area if part else "runtime"
         return Diagnosis(
-            "harmless" if harmless else rule.area or "unknown",
+            "harmless" if harmless else area,
             cause if confirmed else f"{cause} This cause is unconfirmed.",
-            rule.fix and self._advise(rule.fix, hit),
+            rule.fix and advise(rule.fix, fault),
             rule=rule.id,
             confirmed=confirmed,
-            sources=rule.sources,
-            rehearse=rehearsal(self.setup) if rule.rehearse else None,
+            sources=(*rule.sources, *(part.sources if part else ())),
+            rehearse=rehearsal(self.setup) if rule.rehearse else command if reasoned else None,
+            part=part.id if part else None,
+            suspects=tuple(map(flag_of, suspects(fault))) if reasoned else (),
         )
 
     def evidence(self, root: Hit) -> list[Line]:
         lines = [root.line, *root.sequel[: root.rule.show_after]]
         lines += [self.facts[name].line for name in root.rule.seen]
-        lines += root.origin
+        frame = LoggedFault(root, self.run).frame
+        lines += [frame.line, *root.origin[1:]] if frame else root.origin
         if root.rule.role == "silent":
             lines += [hit.line for hit in self.history.hits if hit.rule.id == root.rule.id][:4]
         if root.rule.role in ("trace", "consequence") and self.history.stage:
@@ -102,7 +118,7 @@ class _Judge:
     def remarks(
         self, kind: str, hits: Iterable[Hit], root: Hit | None, shown: Sequence[Line]
     ) -> tuple[Remark, ...]:
-        """One for each rule, or for each wording of an unexplained error."""
+        """A remark for each rule, or for each wording of an unexplained error."""
         texts = {line.text for line in shown}
         first: dict[str, Hit] = {}
         for hit in (hit for hit in hits if self._kind(hit, root) == kind):
@@ -115,11 +131,11 @@ class _Judge:
 
     def _meaning(self, hit: Hit) -> str | None:
         survived = self.history.survived(hit) and hit.rule.role not in ("harmless", "routine")
-        cause = self._advise(hit.rule.cause or "", hit)
+        cause = advise((hit.rule.cause or "").replace("$where", ""), LoggedFault(hit, self.run))
         return f"{cause}{' The run carried on after it.' * survived}".strip() or None
 
 
-def _nothing_recognised(found: Found) -> Diagnosis:
+def _nothing_recognised(found: Matches) -> Diagnosis:
     if not found.last_page:
         cause = "The log is empty."
     else:
@@ -127,14 +143,10 @@ def _nothing_recognised(found: Found) -> Diagnosis:
     return Diagnosis("unknown", cause, _WHOLE_LOG, recognised=False)
 
 
-def judge(found: Found, notes: Sequence[str] = ()) -> Diagnosis:
+def judge(found: Matches, notes: Sequence[str] = ()) -> Diagnosis:
     judge = _Judge(found)
     history, page = judge.history, found.last_page
-    chosen = history.root()
-    if chosen:
-        judge.forget_later_runs(chosen.hit)
-        if chosen.hit.rule.role == "error" and "build-failed" not in judge.facts:
-            chosen.hit.rule = kind_of(chosen.hit, judge.facts) or chosen.hit.rule
+    chosen = judge.root
     answer = judge.answer(chosen) if chosen else None
     if not answer and history.healthy:
         answer = Diagnosis("none", "The log shows a healthy run, and no error.", confirmed=True)
