@@ -1,6 +1,7 @@
 """Reasons from the part that failed to a cause and a fix, in the steps that an engineer takes."""
 
 import re
+from collections.abc import Callable
 from textwrap import shorten
 
 from archwright.check.diagnose.age import tested_before, upgrade
@@ -81,7 +82,7 @@ def advise(template: str, fault: LoggedFault) -> str:
         "release": f"vLLM {setup.release}" if setup.release else "this vLLM",
         "error": shorten(fault.message, 280, placeholder=" ..."),
     }
-    steps = {
+    steps: dict[str, Callable[[], str]] = {
         "where": lambda: where(fault),
         "steps": lambda: _steps(fault),
         "undo": lambda: undo(fault, suspects(fault, features_only=True)),
