@@ -38,10 +38,14 @@ def _set_variables(root: Path, defaults: dict[str, str], share: float) -> None:
     if "MAX_JOBS" not in os.environ:
         size, cores = min(total for total, _ in pools()), len(os.sched_getaffinity(0))
         limits.set_default_jobs(limits.job_limit(size, share, cores))
+    os.environ.update(usage_variables())
+
+
+def usage_variables() -> dict[str, str]:
+    """Variables that turn vLLM's usage statistics off, unless the user has turned them on."""
     # vLLM would take DO_NOT_TRACK=true as consent: it knows only the value 1.
     chosen = {os.environ.get(name, "").strip().lower() for name in _USAGE_CHOICES} - {""}
-    if not (chosen and chosen <= {"0", "false"}):
-        os.environ["VLLM_NO_USAGE_STATS"] = "1"
+    return {} if chosen and chosen <= {"0", "false"} else {"VLLM_NO_USAGE_STATS": "1"}
 
 
 def kept_caches(home: Path, hub: Path, mounts: Collection[str]) -> dict[str, str]:
