@@ -2,11 +2,20 @@ from types import SimpleNamespace
 
 import pytest
 
+from archwright.environment.probing import Events
 from archwright.rehearse import Rehearsal, find_hardware, record_evidence
 from archwright.rehearse.alternatives import propose
-from archwright.rehearse.launches import Refusal
+from archwright.rehearse.device.launches import Refusal
+from archwright.rehearse.device.trace import Fault, Trace
+from archwright.rehearse.probes.events import (
+    DownloadFailed,
+    EngineError,
+    NoTokenizer,
+    Stage,
+    TooManySequences,
+)
+from archwright.rehearse.report import Compile
 from archwright.rehearse.summary import backends_in
-from archwright.rehearse.trace import Fault, Trace
 from archwright.rehearse.verdict import judge
 from archwright.store.evidence import proofs_of
 
@@ -15,41 +24,45 @@ MOE = "vllm/model_executor/layers/fused_moe/oracle/mxfp4.py:convert"
 MLA = "vllm/v1/attention/backends/mla/triton_mla.py:forward_mqa"
 
 
-def stopped_by(kind, message, stack=(LINEAR,), after_reading=False, **events):
-    trace = Trace()
-    error = {"type": kind, "message": message, "stack": list(stack), "after_reading": after_reading}
-    for name, value in {"error": error, **events}.items():
-        trace.note(name.replace("_", "-"), value)
-    return judge(trace, "gb10", f"{kind}: {message}\n", "ended")
+KV_CHECK = "vllm/v1/core/kv_cache_planning.py:_check_enough_kv_cache_memory"
+SKIPPED = Compile(compiler="FlashInfer", name="xqa", files=3, cpu_seconds=1, checked=False)
+
+
+def stopped_by(kind, *others, stack=(LINEAR,), modules=(), trace=None, **fields):
+    error = EngineError(kind, "some words", tuple(stack), kinds=(kind,), **fields)
+    return judge(trace or Trace(), Events([error, *others]), modules)
 
 
 @pytest.mark.parametrize(
     ("judged", "verdict"),
     [
-        (lambda: stopped_by("RuntimeError", "Int8 not supported on SM121."), "fails"),
-        (lambda: stopped_by("OutOfMemoryError", "CUDA out of memory. Tried"), "does-not-fit"),
-        (lambda: stopped_by("ValueError", "No available memory for the cache"), "does-not-fit"),
-        (lambda: stopped_by("AssertionError", "", after_reading=True), "unknown"),
-        (lambda: stopped_by("RuntimeError", "Artifact not found locally: a.cubin"), "unknown"),
-        (lambda: stopped_by("OSError", "[Errno 28] No space left on device"), "unknown"),
-        (lambda: stopped_by("ImportError", "cannot import name", stack=()), "unknown"),
-        (lambda: stopped_by("KeyError", "x", ["vllm/processing.py:f"], made_up="x"), "unknown"),
-        (lambda: stopped_by("KeyError", "x", ["vllm/processing.py:f"]), "fails"),
-        (
-            lambda: stopped_by("KeyError", "x", ["flashinfer/a.py:f"], flashinfer={"checked": 0}),
-            "unknown",
-        ),
+        (lambda: stopped_by("RuntimeError"), "fails"),
+        (lambda: stopped_by("OutOfMemoryError"), "does-not-fit"),
+        (lambda: stopped_by("OutOfMemoryError", after_reading=True), "unknown"),
+        (lambda: stopped_by("RuntimeError", trace=Trace(out_of_memory=True)), "does-not-fit"),
+        (lambda: stopped_by("ValueError", stack=[KV_CHECK]), "does-not-fit"),
+        (lambda: stopped_by("AssertionError", after_reading=True), "unknown"),
+        (lambda: stopped_by("Error", stack=["flashinfer/jit/cubin_loader.py:get"]), "unknown"),
+        (lambda: stopped_by("ENOSPC"), "unknown"),
+        (lambda: stopped_by("ImportError", stack=()), "unknown"),
+        (lambda: stopped_by("Error", NoTokenizer(True), stack=["vllm/processing.py:f"]), "unknown"),
+        (lambda: stopped_by("Error", stack=["vllm/processing.py:f"]), "fails"),
+        (lambda: stopped_by("KeyError", modules=[SKIPPED]), "unknown"),
     ],
 )
 def test_an_error_counts_only_if_the_stand_ins_cannot_have_caused_it(judged, verdict):
     assert judged().verdict == verdict
 
 
+def test_too_few_mamba_states_are_cured_by_fewer_sequences():
+    judged = stopped_by("ValueError", TooManySequences(57))
+    assert judged.verdict == "does-not-fit"
+    assert "`--max-num-seqs 57`" in judged.fix
+
+
 def test_an_engine_that_vanishes_proves_nothing():
-    trace = Trace()
-    trace.note("stage", "loading")
-    judged = judge(trace, "gb10", "", "hung for 600 s")
-    assert (judged.verdict, judged.error) == ("unknown", "the engine hung for 600 s while loading")
+    judged = judge(Trace(), Events([Stage("loading", "loading")]), stopped="ran past 9 s")
+    assert (judged.verdict, judged.error) == ("unknown", "the engine ran past 9 s while loading")
 
 
 def test_a_launch_that_an_autotuner_tries_may_be_refused():
@@ -57,7 +70,7 @@ def test_a_launch_that_an_autotuner_tries_may_be_refused():
     for place, verdict in (("flashinfer/autotuner.py:profile", "unknown"), (LINEAR, "fails")):
         trace = Trace()
         trace.add_fault(Fault("gemm", refusal, stack=[place]))
-        assert judge(trace, "gb10", "", "ended").verdict == verdict
+        assert judge(trace, Events()).verdict == verdict
 
 
 def test_backends_come_from_the_table_or_from_older_messages():
@@ -87,14 +100,14 @@ def test_one_other_backend_is_proposed_for_each_part_that_failed():
 
 
 def test_only_a_failed_download_gives_an_unknown_verdict_something_to_try():
-    def proposed(**events):
-        judged = stopped_by("ConnectionError", "no route", shortfall="no download", **events)
+    def proposed(*events):
+        judged = stopped_by("ConnectionError", *events, trace=Trace(shortfall="no download"))
         assert judged.verdict == "unknown"
         return propose(failure(*judged.failed_in, verdict="unknown"), find_hardware("b200"), [])
 
     loader = "flashinfer/jit/cubin_loader.py:get_artifact"
-    assert proposed(not_downloaded=[loader, MOE]) == [("--moe-backend", "triton")]
-    assert proposed(not_downloaded=[loader, MLA]) == [("--attention-backend", "TRITON_MLA")]
+    assert proposed(DownloadFailed((loader, MOE))) == [("--moe-backend", "triton")]
+    assert proposed(DownloadFailed((loader, MLA))) == [("--attention-backend", "TRITON_MLA")]
     assert proposed() == []
 
 

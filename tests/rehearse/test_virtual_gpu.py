@@ -11,6 +11,7 @@ import pytest
 from archwright.binary.fatbin import read_modules
 from archwright.core.errors import InputError
 from archwright.core.machine import host_cpu
+from archwright.environment.probing import Events
 from archwright.gpu.catalog import find_driver
 from archwright.rehearse import Engine, find_hardware, virtual_gpu
 from archwright.rehearse.summary import unchecked_in
@@ -105,14 +106,15 @@ def on_gpu(tmp_path):
         script = (
             f"import ctypes, json, psutil; k = ctypes.CDLL({str(library)!r});"
             f"print(json.dumps([{', '.join(calls)}]));"
-            "from _archwright_rehearsal.channel import report; report('finished', True)"
+            "from _archwright_probe.rehearse.probes.main import Finished, report;"
+            "report(Finished())"
         )
         branch = find_driver(driver).model_copy(update={"ptx": ptx} if ptx else {})
         with virtual_gpu(ENGINE, find_hardware(gpu), branch) as virtual:
             variables = os.environ | virtual.variables
             output = subprocess.check_output([sys.executable, "-c", script], env=variables)
         run.trace = virtual.trace
-        return json.loads(output), judge(virtual.trace, gpu, "", "ended")
+        return json.loads(output), judge(virtual.trace, virtual.events)
 
     return run
 
@@ -148,7 +150,7 @@ def test_kernels_that_only_trap_fail_by_name_and_empty_ones_are_named(on_gpu, co
     assert judged.verdict == "fails"
     assert judged.error.startswith("traps: its body is only a trap")
     assert [fault.kernel for fault in judged.faults] == ["_Z5trapsPf"]
-    assert "Whether hollow is meant" in " ".join(unchecked_in(on_gpu.trace, [], 1, False))
+    assert "Whether hollow is meant" in " ".join(unchecked_in(on_gpu.trace, Events(), [], False))
 
 
 def test_a_module_that_was_removed_fails_by_name(on_gpu):

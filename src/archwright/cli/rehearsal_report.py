@@ -8,8 +8,7 @@ from archwright.binary.demangle import qualified_name
 from archwright.cli.output import duration, say
 from archwright.core.secrets import mask
 from archwright.core.text import counted, listed
-from archwright.rehearse.report import Rehearsal
-from archwright.rehearse.summary import short_module_name
+from archwright.rehearse.report import Rehearsal, short_module_name
 
 _HEADLINES = {
     "runs": "RUNS: its kernels resolve, compile and fit. No number was computed.",

@@ -15,7 +15,7 @@ from archwright.engine.arguments import options_in
 from archwright.rehearse.alternatives import Words, propose
 from archwright.rehearse.report import Attempt, Rehearsal
 from archwright.rehearse.run import Case, run_once
-from archwright.rehearse.session import user_variables
+from archwright.rehearse.variables import user_variables
 from archwright.store import cache, evidence
 
 TRIES = 3
@@ -75,7 +75,7 @@ def _key(case: Case) -> str:
             case.engine.key,
             [case.model.name, case.model.digest],
             [case.hardware.id, case.hardware.card.memory_mib, case.driver.branch],
-            [case.arguments, config and read_text(Path(config)), user_variables()],
+            [case.arguments, config and read_text(Path(config)), user_variables(case.variables)],
             case.compile_all,
         ]
     )[:24]

@@ -1,9 +1,11 @@
 """The result of a rehearsal, which is also its JSON."""
 
+import re
 from typing import Any, Literal
 
 from archwright.binary.placement import State
 from archwright.core.models import Model
+from archwright.rehearse.probes.events import Phase
 
 Verdict = Literal["runs", "fails", "does-not-fit", "unknown"]
 
@@ -32,7 +34,12 @@ class Compile(Model):
     checked: bool = True
     """Whether the rehearsal compiled it, and judged its kernels."""
     library: str | None = None
-    """Where the rehearsal keeps the FlashInfer module that it compiled."""
+    """Where the rehearsal keeps the FlashInfer module that it compiled, if a server may use it."""
+
+
+def short_module_name(name: str) -> str:
+    """A FlashInfer module's name without the types and sizes at its end."""
+    return re.split(r"_(?:dtype|q|input|bf16|fp?16)_", name)[0]
 
 
 class Attempt(Model):
@@ -47,6 +54,8 @@ class Rehearsal(Model):
     verdict: Verdict
     error: str | None = None
     fix: str | None = None
+    failed_while: Phase | None = None
+    """How far the engine came, unless it runs. While `configuring`, no model code has run."""
     model: str
     gpu: str
     gpu_name: str
@@ -65,6 +74,8 @@ class Rehearsal(Model):
     kv_cache_gib: float | None = None
     kv_cache_tokens: int | None = None
     longest_context: int | None = None
+    most_sequences: int | None = None
+    """The largest `--max-num-seqs` that fits, if the given one does not."""
     backends: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     kernels: tuple[KernelUse, ...] = ()
     compiles: tuple[Compile, ...] = ()
@@ -80,10 +91,13 @@ class Rehearsal(Model):
     """For each fault, the engine's innermost Python frames, and then the kernel or the error."""
     choices: dict[str, tuple[str, ...]] = {}  # noqa: RUF012
     """The engine's options that choose a backend, with their values if it lists them."""
+    cache_files: dict[str, str] = {}  # noqa: RUF012
+    """With `compile_all`: the Triton and DeepGEMM files that were used, by variable and path."""
 
     @property
     def ok(self) -> bool:
         return self.verdict == "runs"
 
     def to_json(self) -> dict[str, Any]:
-        return {"ok": self.ok, **self.model_dump(mode="json", exclude={"failed_in", "choices"})}
+        internal = {"failed_in", "choices", "cache_files"}
+        return {"ok": self.ok, **self.model_dump(mode="json", exclude=internal)}

@@ -1,43 +1,41 @@
 """One rehearsal: a model with one set of arguments, taken through the engine on a virtual GPU."""
 
 import os
+import shlex
 import shutil
-import signal
-import threading
-import time
-from contextlib import suppress
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 from pathlib import Path
-
-import psutil
 
 from archwright.core import process
 from archwright.core.errors import InputError
 from archwright.core.files import remove
-from archwright.core.secrets import mask
+from archwright.core.scheduler import Scheduler
 from archwright.engine.model_files import ModelFiles
 from archwright.environment.emulation import Emulator
+from archwright.environment.hook.memory import RESERVE_VARIABLE
+from archwright.environment.hook.startup import REHEARSAL_VARIABLE
+from archwright.environment.probing import Probe
 from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import Hardware
+from archwright.recipe.catalog import releases
 from archwright.rehearse import summary
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.engine import Engine
+from archwright.rehearse.masking import Masker
+from archwright.rehearse.probes import events
 from archwright.rehearse.report import Rehearsal
-from archwright.rehearse.session import (
-    EMULATION_SLOWDOWN,
-    PROBES,
-    VirtualGpu,
-    kernel_cache,
-    virtual_gpu,
-)
-from archwright.rehearse.trace import Trace
+from archwright.rehearse.session import VirtualGpu, virtual_gpu
 from archwright.rehearse.verdict import judge
+from archwright.rehearse.watchdog import Watchdog
 from archwright.store import cache
 
 STALL_SECONDS = 600
-"""An engine that prints nothing, calls no GPU and runs no compiler for this long has hung."""
-_COMPILERS = {"nvcc", "cicc", "ptxas", "cc1plus"}
+"""An engine that reports nothing, calls no GPU and runs no compiler for this long has hung."""
+_EMULATION_SLOWDOWN = 12
 _ENGINE_VARIABLES = {
+    REHEARSAL_VARIABLE: "1",
+    RESERVE_VARIABLE: "0",  # A stored environment's hook may know only this.
     "VLLM_ENABLE_V1_MULTIPROCESSING": "0",
     "VLLM_WORKER_MULTIPROC_METHOD": "spawn",  # As `vllm serve` sets it.
     "VLLM_LOGGING_LEVEL": "INFO",
@@ -58,115 +56,127 @@ class Case:
     """Of `vllm serve`."""
     compile_all: bool = False
     timeout: float | None = None
-
-
-class _Watchdog:
-    def __init__(self, gpu: VirtualGpu, patience: float) -> None:
-        self.fired = False
-        self.done = threading.Event()
-        self._gpu, self._patience, self._active = gpu, patience, time.monotonic()
-        threading.Thread(target=self._watch, daemon=True).start()
-
-    def note_activity(self, line: str = "") -> None:
-        # vLLM repeats this while it waits for a worker that has hung.
-        if "No available shared memory broadcast block" not in line:
-            self._active = time.monotonic()
-
-    def _watch(self) -> None:
-        while not self.done.wait(min(5, self._patience)):
-            if pid := self._gpu.trace.first("process"):
-                with suppress(psutil.Error, ProcessLookupError):
-                    if any(c.name() in _COMPILERS for c in psutil.Process(pid).children(True)):
-                        self.note_activity()
-                    latest = max(self._active, self._gpu.server.last_request)
-                    if time.monotonic() - latest > self._patience:
-                        self.fired = True
-                        os.kill(pid, signal.SIGKILL)
+    scheduler: Scheduler | None = field(default=None, compare=False)
+    """The jobs and the memory for the engine and its compilers; by default, what is available."""
+    variables: Mapping[str, str] = field(default_factory=dict, hash=False)
+    """The engine's, laid over the user's own."""
 
 
 def run_once(case: Case, log: Path) -> Rehearsal:
-    engine, emulator = case.engine, Emulator(case.engine.cpu)
-    # torch.compile's cache goes by the model's path, so each model always gets the same one.
-    folder = kernel_cache(engine, case.hardware) / f"model-{case.model.digest[:12]}"
-    copy = folder / Path(case.model.name.removesuffix("/config.json")).resolve().name
-    patience = STALL_SECONDS * (1 if emulator.native else EMULATION_SLOWDOWN)
-    with (
-        cache.exclusive(folder),
-        virtual_gpu(engine, case.hardware, case.driver, compile_all=case.compile_all) as gpu,
-    ):
-        remove(folder)
-        remove(log)
-        case.model.copy_to(copy)
-        command: process.Argv = [engine.python, "-m", PROBES, copy, *case.arguments]
-        watchdog = _Watchdog(gpu, patience)
-        try:
-            ended = process.run(
-                command_for(engine.cpu, command),
-                env=process.listed_environment(**gpu.variables | _variables(engine, gpu)),
-                log=log,
-                timeout=case.timeout,
-                check=False,
-                on_line=watchdog.note_activity,
-            )
-        finally:
-            watchdog.done.set()
-            shutil.rmtree(folder, ignore_errors=True)
-    if (usage := gpu.trace.first("usage")) is not None:
-        why = usage or ended.output.strip().rpartition("error: ")[2][:600]
-        raise InputError(f"vLLM {engine.version} refuses these arguments: {mask(why)}", log=log)
-    stopped = f"ended with status {ended.returncode}"
-    if watchdog.fired or ended.timed_out:
-        stopped = f"hung for {patience} s" if watchdog.fired else f"ran past {case.timeout:g} s"
-    return _report(case, gpu.trace, ended, stopped, log)
+    masked = Masker(case.arguments)
+    with virtual_gpu(
+        case.engine,
+        case.hardware,
+        case.driver,
+        compile_all=case.compile_all,
+        scheduler=case.scheduler,
+        variables=case.variables,
+    ) as gpu:
+        # torch.compile's cache goes by the model's path, so each model always gets the same one.
+        folder = gpu.caches.home / f"model-{case.model.digest[:12]}"
+        copy = folder / Path(case.model.name.removesuffix("/config.json")).resolve().name
+        with cache.exclusive(folder):
+            try:
+                remove(folder)
+                case.model.copy_to(copy)
+                ended = _run_engine(case, gpu, copy, log, masked)
+            finally:
+                for scratch in (folder, gpu.caches.bytecode / gpu.folder.relative_to("/")):
+                    shutil.rmtree(scratch, ignore_errors=True)
+    if refused := gpu.events.first(events.BadArguments):
+        why = masked(refused.reason)[:600]
+        raise InputError(f"vLLM {case.engine.version} refuses these arguments: {why}", log=log)
+    return _report(case, gpu, ended, log, masked)
 
 
-def _variables(engine: Engine, gpu: VirtualGpu) -> dict[str, str]:
+def _run_engine(
+    case: Case, gpu: VirtualGpu, model: Path, log: Path, masked: Masker
+) -> process.Completed:
+    engine = case.engine
+    request = {"model": str(model), "arguments": case.arguments}
+    probe = Probe("rehearse.probes.main:rehearse", request)
+    command = probe.command([engine.python], gpu.code, gpu.folder / "request.json")
     path = f"{engine.python.parent}:{os.environ.get('PATH', os.defpath)}"
-    toolkit = {name: os.environ[name] for name in ("CUDA_HOME", "CC", "CXX") if name in os.environ}
-    return {**toolkit, **_ENGINE_VARIABLES, "PATH": path, "TMPDIR": str(gpu.folder)}
+    variables = gpu.variables | _ENGINE_VARIABLES | {"PATH": path, "TMPDIR": str(gpu.folder)}
+    if not engine.folder.is_relative_to(cache.cache_root()):
+        variables["PYTHONPYCACHEPREFIX"] = str(gpu.caches.bytecode)
+    if case.compile_all:
+        # A graph from torch.compile's caches would not say which of Triton's files it came from.
+        inductor = str(gpu.folder / "inductor")
+        variables |= {"VLLM_DISABLE_COMPILE_CACHE": "1", "TORCHINDUCTOR_CACHE_DIR": inductor}
+    patience = STALL_SECONDS * (1 if Emulator(engine.cpu).native else _EMULATION_SLOWDOWN)
+    log.parent.mkdir(parents=True, exist_ok=True)
+    with log.open("w", buffering=1, encoding="utf-8") as stream, Watchdog(gpu, patience).watching():
+        stream.write(f"$ {shlex.join(['vllm', 'serve', str(model), *masked.arguments])}\n")
+        ended = process.run(
+            command_for(engine.cpu, command),
+            env=process.listed_environment(**variables),
+            timeout=case.timeout,
+            check=False,
+            on_line=lambda line: stream.writelines([masked(line)]),
+        )
+    return replace(ended, output=log.read_text(encoding="utf-8"))
+
+
+def _build_command(case: Case) -> str:
+    release = case.engine.version.partition("+")[0]
+    other = "" if release == releases()[0] else f" --engine {release}"
+    return f"archwright build --arch {case.hardware.gpu.id}{other}"
 
 
 def _report(
-    case: Case, trace: Trace, ended: process.Completed, stopped: str, log: Path
+    case: Case, gpu: VirtualGpu, ended: process.Completed, log: Path, masked: Masker
 ) -> Rehearsal:
-    output = ended.output
-    judged = judge(trace, case.hardware.gpu.id, output, stopped)
-    compiles = summary.compiles_in(trace)
-    ranks, context = trace.first("ranks") or 1, trace.first("context")
-    weights = max(trace.events["weights"] or [(trace.first("too-large") or {}).get("needed", 0)])
-    tokens = summary.last_number(r"KV cache size: ([\d,]+) tokens", output)
-    longest = summary.last_number(r"estimated maximum model length is (\d+)", output)
-    if context:
-        longest = max(context["served"], min(context["model"], tokens or 0))
-    memory = r"(?:Available KV cache memory: |KV cache blocks \()([\d.]+) GiB"
-    options = trace.first("options") or {}
-    unchecked = list(summary.unchecked_in(trace, compiles, ranks, case.compile_all))
+    trace, seen, output = gpu.trace, gpu.events, ended.output
+    stopped = f"ran past {case.timeout:g} s" if ended.timed_out else None
+    modules = list(gpu.builder.modules.values())
+    if not gpu.caches.ordinary:
+        modules = [module.model_copy(update={"library": None}) for module in modules]
+    judged = judge(
+        trace,
+        seen,
+        modules,
+        stopped=stopped or f"ended with status {ended.returncode}",
+        build=_build_command(case),
+        output=output,
+    )
+    compiles = (*modules, *summary.other_compiles(trace, seen))
+    unchecked = list(summary.unchecked_in(trace, seen, compiles, case.compile_all))
     if case.engine.cpu not in (cpus := case.hardware.gpu.cpus):
         unchecked.append(f"The {cpus[0]} build, which this GPU's machine would run.")
+    stages, options = seen.of(events.Stage), seen.first(events.EngineOptions)
+    phase: events.Phase = stages[-1].phase if stages else "configuring"
+    used = [
+        *(Path(entry.path) for entry in seen.of(events.TritonFolder)),
+        *(file.parent for file in trace.files),
+    ]
     return Rehearsal(
         verdict=judged.verdict,
-        error=judged.error and mask(judged.error),
-        fix=judged.fix,
+        error=judged.error and masked(judged.error),
+        fix=judged.fix and masked(judged.fix),
+        failed_while=None if judged.verdict == "runs" else phase,
         model=case.model.name,
         gpu=case.hardware.id,
         gpu_name=case.hardware.card.name,
-        ranks=ranks,
+        ranks=summary.ranks_in(seen),
         driver=case.driver.branch,
         engine=case.engine.version,
         on=Emulator(case.engine.cpu).name,
-        arguments=case.arguments,
-        stages=tuple(trace.events["stage"]),
-        weights_gib=round(weights / 2**30, 3) if weights else None,
-        kv_cache_gib=summary.last_number(memory, output),
-        kv_cache_tokens=int(tokens) if tokens else None,
-        longest_context=int(longest) if longest else None,
+        arguments=masked.arguments,
+        stages=tuple(stage.name for stage in stages),
+        **summary.memory_in(seen, output),
         backends=summary.backends_in(output),
-        kernels=summary.kernels_in(trace, judged.faults, judged.error),
+        kernels=summary.kernels_in(trace, judged),
         compiles=compiles,
         unchecked=tuple(unchecked),
         log=str(log),
-        cpu_seconds=round(ended.cpu_seconds, 1),
+        cpu_seconds=round(ended.cpu_seconds + gpu.builder.cpu_seconds, 1),
         peak_bytes=ended.peak_bytes,
-        failed_in=judged.failed_in,
-        choices={name: values for name, values in options.items() if name.endswith("-backend")},
+        failed_in=tuple(tuple(map(masked, places)) for places in judged.failed_in),
+        choices={
+            name: values
+            for name, values in (options.choices if options else {}).items()
+            if name.endswith("-backend")
+        },
+        cache_files=gpu.caches.files_in(used) if case.compile_all else {},
     )

@@ -1,103 +1,159 @@
 """A running virtual GPU, and the variables that put an engine's processes on it."""
 
 import os
-import shutil
-import tempfile
-from collections.abc import Iterator
+import time
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from archwright.core.errors import InputError
-from archwright.core.files import digest_of
-from archwright.core.machine import host_cpu, usable_cores, usable_memory
+from archwright.core import process, progress
+from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.scheduler import Scheduler, Stopped
+from archwright.environment.probes.channel import ProbeEvent
+from archwright.environment.probes.start import PACKAGE
+from archwright.environment.probing import Events, copy_probes, listening, socket_folder
 from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import Hardware
-from archwright.rehearse.device import Device
+from archwright.rehearse.caches import KernelCaches, kernel_caches
+from archwright.rehearse.compiling.builder import CompilerError, ModuleBuilder
+from archwright.rehearse.device.gpu import Device
+from archwright.rehearse.device.server import DeviceServer
+from archwright.rehearse.device.stand_ins import StandIns, build_stand_ins
+from archwright.rehearse.device.trace import Trace
 from archwright.rehearse.engine import Engine
-from archwright.rehearse.server import Server, serving
-from archwright.rehearse.stand_ins import build_stand_ins
-from archwright.rehearse.trace import Trace
-from archwright.store import cache, downloads
+from archwright.rehearse.probes.events import BuildOutcome, ModuleWanted, Note, Shortfall, Stage
+from archwright.rehearse.processes import kill_all, memory_of, spare_memory, started_in
+from archwright.rehearse.variables import toolkit_variables, user_variables
+from archwright.store import downloads
 
-PROBES = "_archwright_rehearsal"
-"""The name under which the engine's Python imports `probes`."""
-EMULATION_SLOWDOWN = 12
-_WAIT_SECONDS = 180
-"""A FlashInfer module that should take longer than this to compile is only reported."""
-_KERNELS = "rehearsal-kernels"
-_BYTES_PER_JOB = 4 << 30
-_USER_PREFIXES = ("VLLM_", "FLASHINFER_", "TRITON_", "PYTORCH_", "TORCH_", "DG_", "CUTE_DSL_")
-_PLACES = ("_DIR", "_ROOT", "_BASE", "_HOME")
+WAIT_SECONDS = 180
+"""A FlashInfer module that should take longer than this to compile is passed over."""
 
 
-@dataclass(frozen=True)
+@dataclass
 class VirtualGpu:
     variables: dict[str, str]
     """Any Python of the engine's environment that is started with these sees only this GPU."""
-    server: Server
+    server: DeviceServer
     folder: Path
     """For scratch files; it goes with the GPU."""
+    caches: KernelCaches
+    scheduler: Scheduler
+    """Its memory is for the engine and the compilers together."""
+    builder: ModuleBuilder
+    events: Events = field(default_factory=Events)
+    _last_event: float = 0
 
     @property
     def trace(self) -> Trace:
         return self.server.device.trace
 
+    @property
+    def code(self) -> Path:
+        """The copy of the probes."""
+        return self.folder / "code"
 
-def user_variables() -> dict[str, str]:
-    """The user's settings of the engine, but for folders, which a rehearsal must not write to."""
-    chosen = (name for name in sorted(os.environ) if name.startswith(_USER_PREFIXES))
-    return {name: os.environ[name] for name in chosen if not name.endswith(_PLACES)}
+    @property
+    def compilers_folder(self) -> Path:
+        return Path(self.builder.variables["TMPDIR"])
 
+    @property
+    def last_heard(self) -> float:
+        return max(self._last_event, self.server.last_request)
 
-def kernel_cache(engine: Engine, hardware: Hardware) -> Path:
-    """Where rehearsals keep compiled code. Its tuning results are false: never serve from it."""
-    return cache.unchecked(_KERNELS, f"{hardware.id}-{engine.cpu}")
+    def stop(self) -> None:
+        """Kill the engine and the compilers that work for it."""
+        self.builder.close()
+        kill_all(self.folder)
+        kill_all(self.compilers_folder)
+        while self.builder.busy.locked():
+            time.sleep(0.05)
+            kill_all(self.compilers_folder)
+
+    def handle(self, event: ProbeEvent) -> BuildOutcome | None:
+        self._last_event, new = time.monotonic(), self.events.add(event)
+        match event:
+            case ModuleWanted(ninja):
+                return self._build(Path(ninja))
+            case Shortfall(reason):
+                self.trace.fall_short(reason)
+            case Stage(text) | Note(text) if new:
+                progress.note(text)
+        return None
+
+    def _build(self, ninja: Path) -> BuildOutcome:
+        try:
+            return "built" if self.builder.build(ninja).checked else "passed-over", ""
+        except (CompilerError, Stopped) as error:
+            return "failed", error.message
+        except (ArchwrightError, OSError) as error:
+            self.trace.fall_short(f"FlashInfer's {ninja.parent.name} was not compiled: {error}")
+            return "failed", str(error)
+        finally:
+            self._last_event = time.monotonic()
 
 
 @contextmanager
 def virtual_gpu(
-    engine: Engine, hardware: Hardware, driver: Driver, *, count: int = 1, compile_all: bool = False
+    engine: Engine,
+    hardware: Hardware,
+    driver: Driver,
+    *,
+    count: int = 1,
+    compile_all: bool = False,
+    scheduler: Scheduler | None = None,
+    variables: Mapping[str, str] | None = None,
 ) -> Iterator[VirtualGpu]:
-    """`count` GPUs, each with its own memory and with no direct access to another's."""
+    """`count` GPUs, each with its own memory and with no direct access to another's.
+
+    `variables` are laid over the user's own.
+    """
     if driver.branch < hardware.gpu.driver:
         raise InputError(
             f"{hardware.gpu.name} needs driver {hardware.gpu.driver} or later, not {driver.branch}"
         )
     stand_ins = build_stand_ins(engine.site, engine.compiler, engine.cpu)
-    jobs = max(1, min(usable_cores(), usable_memory() // _BYTES_PER_JOB))
-    patience = _WAIT_SECONDS * jobs // (1 if engine.cpu == host_cpu() else EMULATION_SLOWDOWN)
-    caches = kernel_cache(engine, hardware)
-    # FlashInfer's build files name the environment, so two would keep undoing each other's work.
-    flashinfer = cache.unchecked(_KERNELS, f"{hardware.id}-{digest_of(str(engine.folder))[:12]}")
-    # A socket's path has room for about 100 bytes, which a user's TMPDIR may not leave.
-    with tempfile.TemporaryDirectory(prefix="archwright-", dir="/tmp") as name:
-        folder = Path(name)
-        shutil.copytree(Path(__file__).with_name("probes"), folder / "python" / PROBES)
-        (folder / "python/sitecustomize.py").write_text(f"import {PROBES}.start\n")
-        libraries = stand_ins.libraries
-        variables = {
-            "VLLM_DEEP_GEMM_WARMUP": "relax" if compile_all else "skip",
-            **user_variables(),
-            "ARCHWRIGHT_GPU_SOCKET": str(folder / "gpu"),
-            "ARCHWRIGHT_STAND_INS": ":".join(map(str, libraries)),
-            "ARCHWRIGHT_COMPILE_SECONDS": "inf" if compile_all else str(patience),
-            "PYTHONPATH": str(folder / "python"),
-            "LD_LIBRARY_PATH": str(stand_ins.folder),
-            "TRITON_LIBCUDA_PATH": str(stand_ins.folder),
-            "CUTE_DSL_LIBS": ":".join(str(path) for path in libraries if "cute" in path.name),
-            "HOME": str(caches),
-            "XDG_CACHE_HOME": str(caches / ".cache"),
-            "VLLM_CACHE_ROOT": str(caches / ".cache/vllm"),
-            "FLASHINFER_WORKSPACE_BASE": str(flashinfer),
-            "TORCHINDUCTOR_CACHE_DIR": str(caches / "inductor"),
-            "TRITON_CACHE_DIR": str(cache.unchecked(_KERNELS, "triton")),
-            "MAX_JOBS": str(jobs),
-            "TORCHINDUCTOR_COMPILE_THREADS": "1",
-            "OMP_NUM_THREADS": "1",
-            **({"FLASHINFER_NO_DOWNLOAD": "1"} if downloads.is_offline() else {}),
-            "HF_HUB_OFFLINE": "1",
-            "VLLM_NO_USAGE_STATS": "1",
-        }
-        with serving(folder / "gpu", Device(hardware, driver, stand_ins.include, count)) as server:
-            yield VirtualGpu(variables, server, folder)
+    chosen = toolkit_variables(engine) | user_variables(variables)
+    caches, whole = kernel_caches(engine, hardware, chosen), scheduler or Scheduler()
+    server = DeviceServer(Device(hardware, driver, stand_ins.include, count))
+    with socket_folder() as folder:
+
+        def budget() -> Scheduler:
+            left = whole.memory - sum(map(memory_of, started_in(folder)))
+            return Scheduler(whole.jobs, max(1, min(left, spare_memory())))
+
+        (scratch := folder / "compilers").mkdir()
+        path = f"{engine.python.parent}:{os.environ.get('PATH', os.defpath)}"
+        tools = process.listed_environment(PATH=path, TMPDIR=str(scratch))
+        patience = float("inf") if compile_all else WAIT_SECONDS
+        builder = ModuleBuilder(engine, caches.flashinfer, budget, tools, patience)
+        warm_up = {"VLLM_DEEP_GEMM_WARMUP": "relax" if compile_all else "skip"}
+        settings = warm_up | chosen | caches.variables | _own_variables(folder, stand_ins)
+        gpu = VirtualGpu(settings, server, folder, caches, whole, builder)
+        copy_probes(gpu.code, "rehearse/probes")
+        (gpu.code / "sitecustomize.py").write_text(f"import {PACKAGE}.rehearse.probes.start\n")
+        with server.at(folder / "gpu"), listening(folder, gpu.handle) as address:
+            settings |= address | {"PYTHONPATH": str(gpu.code)}
+            try:
+                yield gpu
+            finally:
+                gpu.stop()
+
+
+def _own_variables(folder: Path, stand_ins: StandIns) -> dict[str, str]:
+    libraries = stand_ins.libraries
+    return {
+        "ARCHWRIGHT_GPU_SOCKET": str(folder / "gpu"),
+        "ARCHWRIGHT_STAND_INS": ":".join(map(str, libraries)),
+        "LD_LIBRARY_PATH": str(stand_ins.folder),
+        "TRITON_LIBCUDA_PATH": str(stand_ins.folder),
+        "CUTE_DSL_LIBS": ":".join(str(path) for path in libraries if "cute" in path.name),
+        # What the engine compiles by itself, it compiles one file at a time.
+        "MAX_JOBS": "1",
+        "TORCHINDUCTOR_COMPILE_THREADS": "1",
+        "OMP_NUM_THREADS": "1",
+        **({"FLASHINFER_NO_DOWNLOAD": "1"} if downloads.is_offline() else {}),
+        "HF_HUB_OFFLINE": "1",
+        "VLLM_NO_USAGE_STATS": "1",
+    }

@@ -3,11 +3,15 @@
 import re
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator
+from typing import Any
 
 from archwright.binary.demangle import demangle, qualified_name
 from archwright.core.text import counted, listed
-from archwright.rehearse.report import Compile, KernelUse
-from archwright.rehearse.trace import Fault, Trace
+from archwright.environment.probing import Events
+from archwright.rehearse.device.trace import Trace
+from archwright.rehearse.probes import events
+from archwright.rehearse.report import Compile, KernelUse, short_module_name
+from archwright.rehearse.verdict import Judgement
 
 _CPU_SECONDS = {"Triton": 1.5, "DeepGEMM": 8.0, "CuTe DSL": 3.0, "Humming": 8.0}
 """About what one kernel takes to compile."""
@@ -28,9 +32,31 @@ _BACKEND_LINES = {
 }
 
 
-def last_number(pattern: str, output: str) -> float | None:
+def _last_number(pattern: str, output: str) -> float | None:
     found = re.findall(pattern, output)
     return float(found[-1].replace(",", "")) if found else None
+
+
+def ranks_in(seen: Events) -> int:
+    return max((ranks.count for ranks in seen.of(events.RankCount)), default=1)
+
+
+def memory_in(seen: Events, output: str) -> dict[str, Any]:
+    """The report's figures of memory. Those of the KV cache are the ones that vLLM logs."""
+    loaded = [weights.size for weights in seen.of(events.WeightsLoaded)]
+    weights = max(loaded or [each.needed for each in seen.of(events.WeightsTooLarge)], default=0)
+    tokens = _last_number(r"KV cache size: ([\d,]+) tokens", output)
+    longest = _last_number(r"estimated maximum model length is (\d+)", output)
+    if context := seen.first(events.ContextLimits):
+        longest = max(context.served, min(context.model, tokens or 0))
+    size = r"(?:Available KV cache memory: |KV cache blocks \()([\d.]+) GiB"
+    return {
+        "weights_gib": round(weights / 2**30, 3) if weights else None,
+        "kv_cache_gib": _last_number(size, output),
+        "kv_cache_tokens": int(tokens) if tokens else None,
+        "longest_context": int(longest) if longest else None,
+        "most_sequences": min((s.fit for s in seen.of(events.TooManySequences)), default=None),
+    }
 
 
 def backends_in(output: str) -> dict[str, str]:
@@ -43,13 +69,13 @@ def backends_in(output: str) -> dict[str, str]:
     return {kind: listed(names) for kind, names in found.items() if names}
 
 
-def kernels_in(trace: Trace, faults: Collection[Fault], error: str | None) -> tuple[KernelUse, ...]:
+def kernels_in(trace: Trace, judged: Judgement) -> tuple[KernelUse, ...]:
     """One for each name in each library, the failing ones first."""
     launches: Counter[tuple[str, str]] = Counter()
     uses = {}
     for used in trace.kernels:
         key = (used.facts.name, used.module.owner)
-        fault = used.fault.refusal.reason if used.fault and used.fault in faults else None
+        fault = used.fault.refusal.reason if used.fault and used.fault in judged.faults else None
         launches[key] += used.launches
         if fault or (used.launches and key not in uses):
             uses[key] = (used.module.state, fault)
@@ -64,39 +90,36 @@ def kernels_in(trace: Trace, faults: Collection[Fault], error: str | None) -> tu
         )
         for (symbol, owner), (state, fault) in uses.items()
     ]
-    refused = {each["name"]: each["message"] for each in trace.events["too-large-kernel"]}
-    found += [
-        KernelUse(name=name, symbol=name, library="Triton", code=None, launches=0, fault=message)
-        for name, message in refused.items()
-        if error and error.startswith(f"{name}:")
-    ]
+    if large := judged.too_large:
+        name, fault = large.name, large.message
+        found.append(
+            KernelUse(name=name, symbol=name, library="Triton", code=None, launches=0, fault=fault)
+        )
     return tuple(sorted(found, key=lambda use: (not use.fault, use.library, use.name)))
 
 
-def compiles_in(trace: Trace) -> tuple[Compile, ...]:
-    modules = {module["name"]: module for module in trace.events["flashinfer"]}
+def other_compiles(trace: Trace, seen: Events) -> tuple[Compile, ...]:
+    """What the engine compiles without FlashInfer."""
     # Some are compiled and never loaded, and torch.compile loads its cached ones by itself.
     loaded = sum(count for owner, count in trace.modules.items() if owner.startswith(_TRITON))
-    counts = {"Triton": max(loaded, len(trace.events["triton"])) + len(trace.events["untuned"])}
+    compiled = Counter(kernel.compiled for kernel in seen.of(events.TritonKernel))
+    counts = {"Triton": max(loaded, compiled[True]) + compiled[False]}
     for compiler, loader in _LOADERS.items():
         counts[compiler] = sum(n for owner, n in trace.modules.items() if loader.match(owner))
-    return (
-        *(Compile(compiler="FlashInfer", **module) for module in modules.values()),
-        *(
-            Compile(
-                compiler=compiler,
-                name=counted(count, "kernel"),
-                files=count,
-                cpu_seconds=round(count * _CPU_SECONDS[compiler]),
-            )
-            for compiler, count in counts.items()
-            if count
-        ),
+    return tuple(
+        Compile(
+            compiler=compiler,
+            name=counted(count, "kernel"),
+            files=count,
+            cpu_seconds=round(count * _CPU_SECONDS[compiler]),
+        )
+        for compiler, count in counts.items()
+        if count
     )
 
 
 def unchecked_in(
-    trace: Trace, compiles: Collection[Compile], ranks: int, compile_all: bool
+    trace: Trace, seen: Events, compiles: Collection[Compile], compile_all: bool
 ) -> Iterator[str]:
     if skipped := [each.name for each in compiles if not each.checked]:
         yield (
@@ -116,12 +139,7 @@ def unchecked_in(
     ]
     if hollow:
         yield f"Whether {listed(hollow, 3)} is meant to do nothing: its body is empty on this GPU."
-    if trace.first("made-up") == "processor":
+    if any(each.processor_made_up for each in seen.of(events.NoTokenizer)):
         yield "The model's own processor: a default one stood in, so images may take more memory."
-    if ranks > 1:
+    if ranks_in(seen) > 1:
         yield "The links between ranks, and kernels that need direct access to another GPU."
-
-
-def short_module_name(name: str) -> str:
-    """Without the types and sizes that FlashInfer appends."""
-    return re.split(r"_(?:dtype|q|input|bf16|fp?16)_", name)[0]

@@ -23,7 +23,7 @@ from archwright.environment.layout import DEFAULT_FOLDER, Runtime, find_runtime,
 from archwright.gpu.catalog import gpu_with
 from archwright.gpu.detect import detect_gpus
 from archwright.rehearse import Rehearsal
-from archwright.rehearse.summary import short_module_name
+from archwright.rehearse.report import short_module_name
 from archwright.serve import nodes
 from archwright.serve.request import Request, refusal
 from archwright.serve.setup import plan_setup, set_up

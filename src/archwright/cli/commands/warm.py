@@ -22,7 +22,7 @@ from archwright.environment.warm_archive import archive_name, require_archive_pl
 from archwright.gpu.catalog import gpus_for
 from archwright.gpu.detect import detect_gpus
 from archwright.rehearse import find_hardware
-from archwright.rehearse.summary import short_module_name
+from archwright.rehearse.report import short_module_name
 from archwright.serve.request import Request
 from archwright.serve.warm import select_warm_targets, warm
 from archwright.serve.warm_model import warm_model

@@ -9,13 +9,16 @@ import ctypes
 import json
 import os
 import sys
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from functools import partial
 from pathlib import Path
-from types import ModuleType
 
 from . import engine, limits
+from .imports import after_import
 from .memory import pools
+
+REHEARSAL_VARIABLE = "ARCHWRIGHT_REHEARSAL"
+"""Is set in a rehearsal, which names its own memory share and has its own watchdog."""
 
 _USAGE_CHOICES = ("VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK", "DO_NOT_TRACK")
 
@@ -106,12 +109,10 @@ def prepare() -> None:
         mounts = os.fsdecode(Path("/proc/self/mounts").read_bytes()).split()[1::6]
         for name, value in kept_caches(home, hub, mounts).items():
             os.environ.setdefault(name, value)
-    actions: dict[str, Callable[[ModuleType], None]] = {
-        "vllm.engine.arg_utils": partial(limits.limit_memory, record["shared_memory"]),
-        "vllm.v1.worker.gpu_worker": limits.guard_workers,
-        "vllm.utils.flashinfer": partial(engine.explain_kernels, site),
-    }
-    sys.meta_path.insert(0, engine.AfterImport(actions))
+    after_import("vllm.utils.flashinfer", partial(engine.explain_kernels, site))
+    if REHEARSAL_VARIABLE not in os.environ:
+        after_import("vllm.engine.arg_utils", partial(limits.limit_memory, record["shared_memory"]))
+        after_import("vllm.v1.worker.gpu_worker", limits.guard_workers)
     # Kernels from our GCC need our libstdc++, and the first copy to be loaded serves everyone.
     with contextlib.suppress(OSError):
         ctypes.CDLL(str(root / "system/lib/libstdc++.so.6"))

@@ -1,1 +1,1 @@
-"""Runs in the engine's environment, on the virtual GPU. Imports nothing else of archwright."""
+"""Runs in the engine's Python on the virtual GPU. See `environment.probes` for the rules."""

@@ -1,14 +1,22 @@
-"""Reports what a first start compiles, and spares a rehearsal the compiles that take too long."""
+"""Reports what a first start compiles, and has archwright run FlashInfer's compilers."""
 
-import os
 from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
 
-from .channel import engine_stack, report
-from .patching import on_import, wrap
+from ...environment.hook.imports import wrap
+from ...environment.probes.channel import report
+from .device import engine_stack
+from .events import (
+    DownloadFailed,
+    KernelTooLarge,
+    ModuleWanted,
+    Shortfall,
+    TritonFolder,
+    TritonKernel,
+)
+from .patching import on_import
 
-_SECONDS_PER_FILE = 80
-"""About what one of FlashInfer's CUDA files takes, on one core."""
 _UNTIMED = [float("inf")] * 3
 
 
@@ -33,23 +41,30 @@ class NotCompiled:
         return 1
 
 
+class PassedOverError(Exception):
+    """archwright has not compiled the module."""
+
+
 @on_import("flashinfer.jit.core")
-def _skip_long_compiles(module: Any) -> None:
+def _leave_compiling_to_archwright(module: Any) -> None:
+    @wrap(module, "run_ninja")
+    def _build(original: Any, folder: Path, ninja: Path, *rest: Any, **options: Any) -> None:
+        outcome, output = report(ModuleWanted(str(ninja)))
+        if outcome == "passed-over":
+            raise PassedOverError(ninja.parent.name)
+        if outcome == "failed":
+            raise RuntimeError(f"Ninja build failed: {output}")
+
+    @wrap(module, "build_jit_specs")
+    def _build_later(original: Any, *arguments: Any, **options: Any) -> None:
+        """Each module is built when it is loaded."""
+
     @wrap(module.JitSpec, "build_and_load")
-    def _(original: Any, spec: Any, *arguments: Any, **options: Any) -> Any:
-        if not hasattr(spec, "sources") or spec.is_aot:
-            return original(spec, *arguments, **options)
-        files = len(spec.sources)
-        seconds = files * _SECONDS_PER_FILE
-        at_hand = spec.jit_library_path.exists()
-        checked = at_hand or seconds <= float(os.environ["ARCHWRIGHT_COMPILE_SECONDS"])
-        found = {"name": spec.name, "files": files, "cpu_seconds": seconds, "checked": checked}
-        report("flashinfer", found | {"library": str(spec.jit_library_path) if checked else None})
-        if not checked:
+    def _load(original: Any, *arguments: Any, **options: Any) -> Any:
+        try:
+            return original(*arguments, **options)
+        except PassedOverError:
             return NotCompiled()
-        if not at_hand:
-            report("note", f"compiling FlashInfer's {spec.name[:60]}")
-        return original(spec, *arguments, **options)
 
 
 @on_import("flashinfer.jit.cubin_loader")
@@ -60,10 +75,18 @@ def _stop_at_a_failed_download(module: Any) -> None:
     def _(original: Any, source: str, *arguments: Any, **options: Any) -> Any:
         if (done := original(source, *arguments, **options | {"retries": 1})) is False:
             reason = f"FlashInfer could not download its prebuilt {source.rpartition('/')[2]}"
-            report("not-downloaded", engine_stack())
-            report("shortfall", f"{reason}, which this backend needs")
+            report(DownloadFailed(tuple(engine_stack())))
+            report(Shortfall(f"{reason}, which this backend needs"))
             raise ConnectionError(reason)
         return done
+
+
+@on_import("triton.runtime.cache")
+def _watch_tritons_cache(module: Any) -> None:
+    @wrap(module.FileCacheManager, "__init__")
+    def _(original: Any, entry: Any, *arguments: Any, **options: Any) -> None:
+        original(entry, *arguments, **options)
+        report(TritonFolder(entry.cache_dir))
 
 
 @on_import("triton.compiler.compiler")
@@ -71,14 +94,14 @@ def _watch_triton(module: Any) -> None:
     @wrap(module.CompiledKernel, "__init__")
     def _compiled(original: Any, kernel: Any, *arguments: Any, **options: Any) -> None:
         original(kernel, *arguments, **options)
-        report("triton", f"{kernel.name} {kernel.hash}")
+        report(TritonKernel(kernel.name, kernel.hash))
 
     @wrap(module.CompiledKernel, "_init_handles")
     def _load(original: Any, kernel: Any) -> None:
         try:
             original(kernel)
         except module.OutOfResources as error:
-            report("too-large-kernel", {"name": kernel.name, "message": str(error)})
+            report(KernelTooLarge(kernel.name, str(error)))
             raise
 
 
@@ -95,7 +118,7 @@ def _take_the_first_configuration_that_fits(module: Any) -> None:
     @wrap(module.Autotuner, "_bench")
     def _bench(original: Any, tuner: Any, *arguments: Any, **options: Any) -> Any:
         if id(tuner) in chosen:
-            report("untuned", f"{tuner.base_fn.__name__} {options['config']}")
+            report(TritonKernel(tuner.base_fn.__name__, str(options["config"]), compiled=False))
             return _UNTIMED
         timings = original(tuner, *arguments, **options)
         if timings[0] != _UNTIMED[0]:

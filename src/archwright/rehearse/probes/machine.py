@@ -3,8 +3,9 @@
 import ctypes
 from typing import Any
 
-from .channel import ask, libraries
-from .patching import on_import, wrap
+from ...environment.hook.imports import wrap
+from .device import ask, libraries
+from .patching import on_import
 
 
 @on_import("psutil")

@@ -1,64 +1,24 @@
-"""Changes a module of the engine as soon as it is imported, in whichever process that happens."""
+"""Registers the changes that a rehearsal makes to the engine's modules."""
 
-import functools
-import sys
-from collections import defaultdict
-from collections.abc import Callable, Sequence
-from importlib.machinery import ModuleSpec
-from types import ModuleType
+from collections.abc import Callable
 from typing import Any
 
-from .channel import report
+from ...environment.hook.imports import Action, after_import
+from ...environment.probes.channel import report
+from .events import Shortfall
 
-Change = Callable[[Any], None]
-_changes: defaultdict[str, list[Change]] = defaultdict(list)
 
+def on_import(name: str) -> Callable[[Action], Action]:
+    """A change that does not fit this release makes the verdict `unknown`."""
 
-def on_import(name: str) -> Callable[[Change], Change]:
-    def register(change: Change) -> Change:
-        _changes[name].append(change)
+    def register(change: Action) -> Action:
+        def apply(module: Any) -> None:
+            try:
+                change(module)
+            except (AttributeError, ImportError) as error:
+                report(Shortfall(f"this release's {name} is not as expected: {error}"))
+
+        after_import(name, apply)
         return change
 
     return register
-
-
-def wrap(owner: Any, name: str) -> Callable[[Callable[..., Any]], None]:
-    """Replace `owner.name` with a function that gets the original as its first argument."""
-
-    def replace(function: Callable[..., Any]) -> None:
-        original = getattr(owner, name)
-
-        @functools.wraps(original)
-        def replacement(*arguments: Any, **options: Any) -> Any:
-            return function(original, *arguments, **options)
-
-        setattr(owner, name, replacement)
-
-    return replace
-
-
-def _apply(module: ModuleType) -> None:
-    for change in _changes[module.__name__]:
-        try:
-            change(module)
-        except (AttributeError, ImportError) as error:
-            report("shortfall", f"this release's {module.__name__} is not as expected: {error}")
-
-
-class Finder:
-    def find_spec(
-        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
-    ) -> ModuleSpec | None:
-        if name not in _changes:
-            return None
-        others = (finder for finder in sys.meta_path if finder is not self)
-        found = (finder.find_spec(name, path, target) for finder in others)
-        spec = next(filter(None, found), None)
-        if spec and spec.loader:
-
-            @wrap(spec.loader, "exec_module")
-            def _(execute: Callable[[ModuleType], None], module: ModuleType) -> None:
-                execute(module)
-                _apply(module)
-
-        return spec

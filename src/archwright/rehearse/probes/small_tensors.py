@@ -59,10 +59,11 @@ class OnCpuToo(TorchDispatchMode):  # type: ignore[misc]
         if not _computes(operator):
             return operator(*arguments, **options)
         inputs = _tensors((arguments, options))
-        if torch.Tag.dynamic_output_shape in operator.tags and any(t.is_cuda for t in inputs):
-            return _with_computed_shape(operator, arguments, options, inputs)
-        small = all(tensor.numel() <= SMALL for tensor in inputs)
         result = operator(*arguments, **options)
+        gathers = operator is torch.ops.aten.index.Tensor
+        if torch.Tag.dynamic_output_shape in operator.tags and not gathers:
+            return result  # sizes.py has computed it.
+        small = gathers or all(tensor.numel() <= SMALL for tensor in inputs)
         outputs = [t for t in _tensors(result) if t.is_cuda and t.numel() <= SMALL]
         computed = outputs and small and _compute(operator, arguments, options, result)
         if not (computed or operator._schema.is_mutable):
@@ -82,20 +83,3 @@ def _compute(operator: Any, arguments: Any, options: Any, result: Any) -> bool:
     except (RuntimeError, IndexError, ValueError):
         return False
     return True
-
-
-def _with_computed_shape(operator: Any, arguments: Any, options: Any, inputs: list[Any]) -> Any:
-    """For `nonzero`, `unique` and the like, the size of the result depends on the values."""
-    if operator is torch.ops.aten.index.Tensor:
-        indices: list[Any] = []
-        for index in arguments[1]:
-            is_mask = index is not None and index.dtype in (torch.bool, torch.uint8)
-            found = on_cpu(index).nonzero().unbind(1) if is_mask else ()
-            indices += [each.contiguous().to(index.device) for each in found] or [index]
-        result = operator(arguments[0], indices)
-        if result.numel() <= SMALL:
-            _compute(operator, arguments, options, result)
-        return result
-    device = next(tensor.device for tensor in inputs if tensor.is_cuda)
-    computed = operator(*tree_map(on_cpu, arguments), **tree_map(on_cpu, options))
-    return tree_map(lambda tensor: tensor.contiguous().to(device), computed)

@@ -1,12 +1,10 @@
 """Runs at the start of every Python on the virtual GPU."""
 
 import atexit
-import sys
 
-from . import channel, compilers, engine, machine, patching, values
+from . import compilers, device, engine, machine, values
 
 __all__ = ["compilers", "engine", "machine", "values"]
 
-sys.meta_path.insert(0, patching.Finder())
-channel.observe(True)
-atexit.register(channel.observe, False)
+device.observe(True)
+atexit.register(device.observe, False)

@@ -5,8 +5,11 @@ Everything that depends on how a release of vLLM reads them is here.
 
 from typing import Any
 
-from .channel import ask, report
-from .patching import on_import, wrap
+from ...environment.hook.imports import wrap
+from ...environment.probes.channel import report
+from .device import ask
+from .events import WeightsTooLarge
+from .patching import on_import
 
 _TOKEN = 7
 
@@ -59,7 +62,7 @@ def _leave_weights_unwritten(module: Any) -> None:
         torch.cuda.empty_cache()
         if (room := ask("overcommit 0")[0]) < 0:
             needed = torch.cuda.memory_reserved()
-            report("too-large", {"needed": needed, "room": needed + room})
+            report(WeightsTooLarge(needed, needed + room))
             raise torch.OutOfMemoryError("the weights do not fit in the GPU's memory")
         return original(*arguments, **options)
 
@@ -67,7 +70,10 @@ def _leave_weights_unwritten(module: Any) -> None:
 @on_import("vllm.v1.worker.gpu_worker")
 def _compute_small_values(module: Any) -> None:
     """Loaders test scales, and encoders take their shapes from masks and grids."""
+    from .sizes import replace_operators
     from .small_tensors import OnCpuToo
+
+    replace_operators()
 
     def computed(original: Any, *arguments: Any, **options: Any) -> Any:
         with OnCpuToo():

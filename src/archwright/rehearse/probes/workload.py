@@ -38,9 +38,6 @@ def start(parsed: Any) -> Any:
     from vllm.usage.usage_lib import UsageContext
     from vllm.v1.engine.llm_engine import LLMEngine
 
-    # Our environments supply a memory share and a guard here. A rehearsal names its own share.
-    while "_archwright" in EngineArgs.create_engine_config.__code__.co_filename:
-        EngineArgs.create_engine_config = EngineArgs.create_engine_config.__wrapped__
     arguments = EngineArgs.from_cli_args(parsed)
     arguments.disable_log_stats = True
     if hasattr(arguments.compilation_config, "cache_dir"):

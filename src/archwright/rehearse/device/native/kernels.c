@@ -48,6 +48,7 @@ int gpu_load(Module **module, const void *image, const void *caller) {
 int gpu_load_file(Module **module, const char *path, const void *caller) {
   FILE *file = fopen(path, "rb");
   if (!file) return 301;
+  if (!strchr(path, '\n')) gpu_tell("opened %s", path);
   fseek(file, 0, SEEK_END);
   size_t size = ftell(file);
   rewind(file);
@@ -108,7 +109,9 @@ void *gpu_variable(Module *module, const char *name, size_t size) {
 
 Kernel *gpu_kernel(const void *stub_or_kernel) {
   static Kernel unknown;
+  pthread_mutex_lock(&lock);
   Kernel *kernel = *slot_of(stub_or_kernel);
+  pthread_mutex_unlock(&lock);
   if (!kernel) {
     gpu_missing("a kernel that was not registered with the CUDA runtime");
     return &unknown;
@@ -140,7 +143,10 @@ int gpu_launch(const void *function, const Shape *shape, void *stream) {
     hash = (hash ^ word) * 0x9e3779b97f4a7c15ull;
   }
   Launch *slot = passed + (hash >> 49);
-  if (!memcmp(slot, &launch, sizeof launch)) {
+  pthread_mutex_lock(&lock);
+  int seen = !memcmp(slot, &launch, sizeof launch);
+  pthread_mutex_unlock(&lock);
+  if (seen) {
     gpu_tell("again %lld", kernel->id);
     return 0;
   }
@@ -148,7 +154,9 @@ int gpu_launch(const void *function, const Shape *shape, void *stream) {
   int error = gpu_ask("launch %lld %u %u %u %u %u %u %u %u %u %zu %lld %u", kernel->id, g[0], g[1],
                       g[2], b[0], b[1], b[2], c[0], c[1], c[2], shape->shared, launch.allowed,
                       shape->cooperative).number[0];
+  pthread_mutex_lock(&lock);
   if (!error) *slot = launch;
+  pthread_mutex_unlock(&lock);
   return error;
 }
 

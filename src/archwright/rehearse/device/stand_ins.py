@@ -18,6 +18,7 @@ from archwright.toolchain.cuda_home import driver_functions, packaged_cuda
 _NATIVE = Path(__file__).with_name("native")
 _CORE = "libarchwright_gpu.so"
 _CORE_SOURCES = ("channel.c", "device.c", "memory.c", "kernels.c")
+_FLAGS = ("-shared", "-fPIC", "-O1", "-pipe", "-Wall", "-Werror")
 _PER_THREAD = re.compile(r"_pt(sz|ds)$")
 _RENAMED = re.compile(r"#\s*define\s+(cu[A-Z]\w+)\s+(?:__CUDA_API_PT\w\w\()?(cu[A-Z]\w+_v\d)")
 
@@ -67,17 +68,8 @@ def build_stand_ins(site: Path, compiler: Path, cpu: Cpu) -> StandIns:
 
 def _build(site: Path, compiler: Path, cpu: Cpu, folder: Path) -> None:
     include = packaged_cuda(site) / "include"
-    headers = [f"-I{path}" for path in (include, *sorted(site.glob("nvidia/[cn]*/include")))]
-    common: list[str | Path] = [
-        compiler,
-        "-shared",
-        "-fPIC",
-        "-O1",
-        "-pipe",
-        *headers,
-        "-idirafter",
-        _NATIVE,
-    ]
+    headers = [f"-isystem{path}" for path in (include, *sorted(site.glob("nvidia/[cn]*/include")))]
+    common: list[str | Path] = [compiler, *_FLAGS, *headers, "-idirafter", _NATIVE]
     common += ["-Wl,-z,defs,-Bsymbolic,-rpath,$ORIGIN", "-pthread", "-L."]
 
     def link(soname: str, *arguments: str | Path) -> None:

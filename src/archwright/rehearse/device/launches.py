@@ -9,8 +9,8 @@ from archwright.core.text import listed
 from archwright.gpu import hardware as limits
 from archwright.gpu.facts import Driver, dotted
 from archwright.gpu.hardware import Hardware
-from archwright.rehearse import attributes as cuda
-from archwright.rehearse.modules import LoadedModule
+from archwright.rehearse.device import attributes as cuda
+from archwright.rehearse.device.modules import LoadedModule
 
 _WARP = 32
 _PTX_REGISTERS = 128

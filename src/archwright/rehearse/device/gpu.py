@@ -1,6 +1,6 @@
 """The virtual GPU: answers the stand-in libraries, and keeps a trace of what the engine did.
 
-Each public method is a request of the same name in native/*.c or probes/channel.py.
+Each public method is a request of the same name in native/*.c or ../probes/device.py.
 """
 
 import json
@@ -12,11 +12,11 @@ from archwright.binary.kernel import Kernel
 from archwright.binary.reading import FormatError
 from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import BLOCK_THREADS, DEFAULT_SHARED_BYTES, Hardware
-from archwright.rehearse import attributes as cuda
-from archwright.rehearse import launches
-from archwright.rehearse.launches import Launch, Refusal
-from archwright.rehearse.modules import LoadedModule, load_module
-from archwright.rehearse.trace import Fault, Trace, UsedKernel
+from archwright.rehearse.device import attributes as cuda
+from archwright.rehearse.device import launches
+from archwright.rehearse.device.launches import Launch, Refusal
+from archwright.rehearse.device.modules import LoadedModule, load_module
+from archwright.rehearse.device.trace import Fault, Trace, UsedKernel
 
 # What CUDA itself takes of the GPU's memory, as measured on an H100 with driver 580.
 _CONTEXT_BYTES, _CONTEXT_BYTES_PER_MULTIPROCESSOR = 158 << 20, 4 << 20
@@ -88,7 +88,9 @@ class Device:
         return self.capacity(process, str(device)) if self._hardware.gpu.integrated else (0, 0)
 
     def allocate(self, process: Process, device: str, size: str) -> int:
-        if int(size) > self.memory(process, device)[0] and not process.may_overcommit:
+        free = self.memory(process, device)[0]
+        self.trace.out_of_memory = int(size) > free and not process.may_overcommit
+        if self.trace.out_of_memory:
             return cuda.OUT_OF_MEMORY
         process.held[int(device)] += int(size)
         return 0
@@ -192,9 +194,8 @@ class Device:
             process.fault.stack = json.loads(" ".join(text))
         return 0
 
-    def event(self, process: Process, kind: str, *text: str) -> int:
-        self.trace.note(kind, json.loads(" ".join(text)))
-        return 0
+    def opened(self, process: Process, *path: str) -> None:
+        self.trace.files.add(Path(" ".join(path)))
 
     def _used(self, kernel: str) -> UsedKernel:
         return self.trace.kernels[int(kernel) - 1]

@@ -1,4 +1,4 @@
-"""Loads the stand-in libraries, and reports to archwright over their connection."""
+"""Loads the stand-in libraries, and asks the virtual GPU over their connection."""
 
 import ctypes
 import json
@@ -8,7 +8,6 @@ from types import FrameType
 from typing import Any
 
 _FAULT, _READ = 1, 2
-_HERE = os.path.dirname(__file__)  # noqa: PTH120
 
 # Once these are loaded, whatever asks for NVIDIA's libraries by name gets them.
 libraries = {
@@ -25,13 +24,9 @@ def ask(request: str) -> list[int]:
     return [int(word) for word in _core.gpu_ask_text(request.encode()).split()]
 
 
-def report(kind: str, value: Any) -> None:
-    ask(f"event {kind} {json.dumps(value)}")
-
-
 def is_engine_frame(frame: FrameType) -> bool:
     file = frame.f_code.co_filename
-    return not file.startswith(_HERE) and "/torch/" not in file
+    return "/_archwright" not in file and "/torch/" not in file
 
 
 def place_of(frame: FrameType) -> str:

@@ -1,13 +1,12 @@
-"""Everything that happened on the virtual GPU, and all that the engine's Python reported."""
+"""The record of everything that happened on the virtual GPU."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from dataclasses import dataclass, field
-from typing import Any
+from pathlib import Path
 
 from archwright.binary.kernel import Kernel
-from archwright.core import progress
-from archwright.rehearse.launches import Refusal
-from archwright.rehearse.modules import LoadedModule
+from archwright.rehearse.device.launches import Refusal
+from archwright.rehearse.device.modules import LoadedModule
 
 
 @dataclass
@@ -39,7 +38,10 @@ class Trace:
     faults: list[Fault] = field(default_factory=list)
     shortfall: str | None = None
     """The first thing that the stand-ins could not do. Nothing after it is trusted."""
-    events: defaultdict[str, list[Any]] = field(default_factory=lambda: defaultdict(list))
+    files: set[Path] = field(default_factory=set)
+    """The files from which modules were loaded."""
+    out_of_memory: bool = False
+    """Whether the latest allocation was refused."""
 
     def fall_short(self, reason: str) -> None:
         self.shortfall = self.shortfall or reason
@@ -49,14 +51,3 @@ class Trace:
             self.fall_short(f"{fault.kernel} was launched with a size that no kernel had computed")
         if not self.shortfall:
             self.faults.append(fault)
-
-    def note(self, kind: str, value: Any) -> None:
-        if kind == "shortfall":
-            self.fall_short(value)
-        elif value not in self.events[kind]:
-            self.events[kind].append(value)
-            if kind in ("stage", "note"):
-                progress.note(value)
-
-    def first(self, kind: str) -> Any:
-        return next(iter(self.events[kind]), None)
