@@ -18,7 +18,7 @@ from archwright.plan.configure import Workspace, configure, workspace
 from archwright.retarget.library import plan_library
 from archwright.retarget.rules import Rules, read_rules
 from archwright.source import costs
-from archwright.source.patching import parse_patch
+from archwright.source.diffs import parse_patch
 from archwright.source.prepare import official_files
 from builds.measuring import MODELS, engine, kept
 

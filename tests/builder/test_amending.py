@@ -1,6 +1,11 @@
+import errno
+import itertools
 import json
+import os
+import shutil
 import subprocess
 import zipfile
+from pathlib import Path
 
 import pytest
 
@@ -71,6 +76,66 @@ def test_a_patch_that_cannot_be_added_changes_nothing(runtime, patch, archwright
     assert outcome.status != 0
     assert cause in outcome.stderr
     assert (runtime.manifest(), (runtime.site / "vllm/new.py").exists()) == (before, False)
+
+
+def contents(runtime):
+    paths = runtime.folder.rglob("*")
+    return {path: path.is_file() and path.read_bytes() for path in paths if not path.is_symlink()}
+
+
+def test_a_patch_is_added_once_until_it_is_undone(runtime, patch, archwright):
+    def add(body):
+        text = f"--- a/vllm/twice.py\n+++ b/vllm/twice.py\n@@ -1,2 +1,2 @@\n if a:\n{body}"
+        outcome = archwright("install", "--venv", runtime.folder, "--patch", patch(text), "--json")
+        return bool(outcome.json["added"]), file.read_text().split()[2::3]
+
+    (file := runtime.site / "vllm/twice.py").write_text("if a:\n x\n" * 2)
+    assert add("- x\n+ y\n") == (True, ["y", "x"])
+    assert add("- x\n+ y\n") == (False, ["y", "x"])
+    assert add("- y\n+ z\n") == (True, ["z", "x"])
+    assert add("- x\n+ y\n") == (False, ["z", "x"])
+    assert add("- z\n+ y\n") == (True, ["y", "x"])
+    assert add("- y\n+ z\n") == (True, ["z", "x"])
+
+
+@pytest.mark.parametrize("method", ["write_bytes", "rename"])
+def test_a_disk_that_fills_at_any_moment_leaves_the_environment_as_it_was(
+    runtime, patch, archwright, monkeypatch, method
+):
+    before, real = contents(runtime), getattr(Path, method)
+    mine = patch(EDIT + new_file("vllm/deep/new.py"))
+
+    def filling(path, argument):
+        if path.is_relative_to(runtime.folder) and not next(room, False):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return real(path, argument)
+
+    monkeypatch.setattr(Path, method, filling)
+    for writes in itertools.count():
+        room = iter([True] * writes)
+        outcome = archwright("install", "--venv", runtime.folder, "--patch", mine)
+        if outcome.status == 0:
+            break
+        assert ("No space left" in outcome.stderr, contents(runtime) == before) == (True, True)
+    assert writes > 5
+
+
+@pytest.mark.parametrize("kind", ["wheel", "official_wheel"])
+def test_install_repairs_a_patched_environment(request, kind, tmp_path, patch, archwright):
+    wheel = request.getfixturevalue(kind)
+    runtime = install(wheel, tmp_path / "env").runtime
+    empty = "diff --git a/vllm/p/__init__.py b/vllm/p/__init__.py\nnew file mode 100644\n"
+    for text in (EDIT, empty + new_file("vllm/p/new.py").replace("---", "diff x\n---")):
+        assert archwright("install", "--venv", runtime.folder, "--patch", patch(text)).status == 0
+    assert (runtime.site / "vllm/p/__init__.py").read_bytes() == b""
+    assert install(wheel, runtime.folder).findings == ()
+    before = contents(runtime)
+    for folder in [*runtime.site.glob("vllm*"), *runtime.site.glob("torch*")]:
+        shutil.rmtree(folder)
+    assert [each.code for each in install(wheel, runtime.folder).findings] == ["restored-files"]
+    changed = {path.name for path, _ in contents(runtime).items() ^ before.items()}
+    assert changed <= {"archwright-files.json"}
+    assert install(wheel, runtime.folder).findings == ()
 
 
 def test_an_official_wheels_environment_records_the_patch(

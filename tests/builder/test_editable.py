@@ -6,8 +6,8 @@ import uuid
 
 import pytest
 
+from archwright.binary.record import read_record
 from archwright.builder import editable
-from archwright.builder.installed import recorded_files
 from archwright.environment.create import make_runtime
 from archwright.environment.layout import Runtime
 from support.sources import canary_fork, git
@@ -59,7 +59,7 @@ def test_edits_to_python_kernels_and_cmake_reach_the_environment(tmp_path, archw
     append(fork / "CMakeLists.txt", "# edited\n")
     assert archwright(*command).json["new"]
     (dist_info,) = runtime.site.glob("*.dist-info")
-    linked = {name for name in recorded_files(dist_info) if (runtime.site / name).is_symlink()}
+    linked = {name for name in read_record(dist_info) if (runtime.site / name).is_symlink()}
     assert linked == {"archwright_canary/__init__.py", "archwright_canary/added.py"}
 
     other = archwright("install", "--editable", tmp_path, "--venv", runtime.folder)

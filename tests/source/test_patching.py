@@ -7,7 +7,8 @@ from hypothesis import strategies as st
 from archwright.core.errors import InputError
 from archwright.recipe.patch import patch_from, read_patch
 from archwright.source.custom.repair import repair_patch
-from archwright.source.patching import PatchError, apply_patch, is_applied, parse_patch
+from archwright.source.diffs import parse_patch
+from archwright.source.patching import PatchError, apply_patch, is_applied
 
 OLD = 'one\nsay("two")\nthree--\nfour\n'
 NEW = 'one\nsay("2")\nthree--\nfour\n'
@@ -55,6 +56,51 @@ def test_a_failing_patch_changes_no_file(tmp_path):
     with pytest.raises(PatchError, match=r"g\.cu: hunk 1: there is no such file"):
         patched(tmp_path, OLD, diff(OLD, NEW) + diff(OLD, NEW, "g.cu"))
     assert (tmp_path / "f.cu").read_text() == OLD
+
+
+BLOCK = "a\nb\nc\nx\nd\ne\nf\n"
+
+
+@pytest.mark.parametrize("drift", ["", "moved\n" * 2])
+@pytest.mark.parametrize(
+    ("old", "new"),
+    [
+        (BLOCK, BLOCK + "appended\n"),
+        (BLOCK, "first\n" + BLOCK),
+        (BLOCK + "last\n", BLOCK),
+        (BLOCK * 2, BLOCK.replace("x", "y") + BLOCK),
+        (BLOCK * 2, BLOCK + BLOCK.replace("x", "x\ny")),
+        (BLOCK + BLOCK.replace("x", "y"), BLOCK.replace("x", "y") * 2),
+    ],
+)
+def test_a_patch_that_fits_both_ways_is_known_to_be_applied_or_not(tmp_path, old, new, drift):
+    patch = patch_from("p.patch", diff(old, new))
+    (tmp_path / "f.cu").write_text(drift + old)
+    assert not is_applied(patch, tmp_path)
+    apply_patch(patch, tmp_path)
+    assert is_applied(patch, tmp_path)
+
+
+def test_empty_files_come_and_go_as_git_writes_them(tmp_path):
+    (tmp_path / "gone.py").touch()
+    text = (
+        "diff --git a/p/__init__.py b/p/__init__.py\nnew file mode 100644\nindex 0000000..e69de29\n"
+        "diff --git a/p/full b/p/full\nnew file mode 100644\nindex 0000000..975fbec\n"
+        "--- /dev/null\n+++ b/p/full\n@@ -0,0 +1 @@\n+y\n"
+        "diff --git a/gone.py b/gone.py\ndeleted file mode 100644\nindex e69de29..0000000\n"
+        'diff --git "a/p/\\303\\251" "b/p/\\303\\251"\nnew file mode 100644\n'
+        "diff --git a/p/a b.py b/p/a b.py\nnew file mode 100644\nindex 0000000..e69de29\n"
+    )
+    patch = patch_from("p.patch", text)
+    apply_patch(patch, tmp_path)
+    found = {path.name: path.read_text() for path in tmp_path.rglob("*") if path.is_file()}
+    assert found == {"__init__.py": "", "full": "y\n", "é": "", "a b.py": ""}
+    assert is_applied(patch, tmp_path)
+
+
+def test_a_file_with_more_lines_than_the_patch_knows_is_not_deleted(tmp_path):
+    with pytest.raises(PatchError, match="has lines that it lacks"):
+        patched(tmp_path, "x\nmine\n", "--- a/f.cu\n+++ /dev/null\n@@ -1 +0,0 @@\n-x\n")
 
 
 def test_files_are_created_and_deleted_and_may_lack_a_last_newline(tmp_path):

@@ -1,7 +1,5 @@
 """Writes a wheel atomically, as a stream. The same members always give the same bytes."""
 
-import base64
-import csv
 import hashlib
 import io
 import re
@@ -15,6 +13,7 @@ from packaging.utils import canonicalize_name
 from packaging.version import Version
 
 from archwright.binary.reading import Stream
+from archwright.binary.record import RecordEntry, entry_with, record_bytes
 from archwright.binary.wheel import Wheel
 from archwright.binary.zip_writer import ZipWriter
 from archwright.core.errors import InputError
@@ -74,14 +73,11 @@ def write_wheel(path: Path, members: Mapping[str, Content]) -> Path:
     dist_info = _dist_info(members)
     stale = {f"{dist_info}/{name}" for name in _RECORDS}
     names = sorted(members.keys() - stale, key=lambda name: (name.startswith(dist_info), name))
-    record = io.StringIO()
-    rows = csv.writer(record, lineterminator="\n")
     with staged(path) as partial, partial.open("wb") as stream:
         archive = ZipWriter(stream)
-        for name in names:
-            rows.writerow([name, *_add(archive, name, members[name])])
-        rows.writerow([f"{dist_info}/RECORD", "", ""])
-        _add(archive, f"{dist_info}/RECORD", record.getvalue().encode())
+        entries = [_add(archive, name, members[name]) for name in names]
+        own = RecordEntry(f"{dist_info}/RECORD", None, None)
+        _add(archive, own.path, record_bytes([*entries, own]))
         archive.finish()
     return path
 
@@ -99,8 +95,7 @@ def _dist_info(names: Iterable[str]) -> str:
     return folders[0]
 
 
-def _add(archive: ZipWriter, name: str, content: Content) -> tuple[str, int]:
-    """Returns the member's hash and size as RECORD gives them."""
+def _add(archive: ZipWriter, name: str, content: Content) -> RecordEntry:
     opened, size, executable = _open(content)
     digest = hashlib.sha256()
 
@@ -111,7 +106,7 @@ def _add(archive: ZipWriter, name: str, content: Content) -> tuple[str, int]:
 
     with opened as stream:
         archive.add(name, size, blocks(stream), executable=executable)
-    return "sha256=" + base64.urlsafe_b64encode(digest.digest()).rstrip(b"=").decode(), size
+    return entry_with(name, digest.digest(), size)
 
 
 def _open(content: Content) -> tuple[AbstractContextManager[Stream], int, bool]:

@@ -2,30 +2,33 @@
 
 import re
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from packaging.version import Version
 
 from archwright.binary import wheel_writer
+from archwright.binary.record import RecordEntry, entry_for, read_record, record_bytes
 from archwright.binary.wheel import Wheel
 from archwright.binary.wheel_writer import Content, FromWheel
 from archwright.builder.assemble import files_under, package_folder
 from archwright.builder.editable.state import read_state
-from archwright.builder.installed import mark_changed, rewrite_record
+from archwright.builder.installed import changed_record
 from archwright.builder.request import custom_label
 from archwright.core import progress
 from archwright.core.errors import InputError
-from archwright.core.files import write_atomically
 from archwright.core.text import listed
+from archwright.environment.create import write_hook
 from archwright.environment.layout import Runtime, locked
+from archwright.environment.patched import change_files
 from archwright.recipe.lock import Custom, Lock
 from archwright.recipe.manifest import FILE_NAME, Manifest, require_manifest
 from archwright.recipe.model import Recipe
 from archwright.recipe.patch import Patch
 from archwright.source.custom.patches import load_patch
 from archwright.source.custom.repair import repair_patch
-from archwright.source.patching import apply_patch, is_applied, parse_patch, read_file, write_files
+from archwright.source.diffs import parse_patch
+from archwright.source.patching import apply_patch, is_among, is_applied, read_file, write_files
 from archwright.store import cache
 
 _NOT_INSTALLED = re.compile(r"(tests|docs|examples|benchmarks|docker|\.[^/]+)/.*|[^/]*\.md")
@@ -39,7 +42,7 @@ def amend_wheel(wheel: Path, places: Sequence[str], out: Path = Path("wheels")) 
     if not places:
         return wheel
     manifest = require_manifest(wheel)
-    recipe, _ = locked(manifest)
+    recipe, lock = locked(manifest)
     with (
         progress.step(f"Patching {wheel.name}"),
         Wheel(wheel) as old,
@@ -50,7 +53,7 @@ def amend_wheel(wheel: Path, places: Sequence[str], out: Path = Path("wheels")) 
         touched = {path for patch in patches for path in _paths(repair_patch(patch, folder))}
         for path in touched & old.members.keys():
             old.extract(path, folder / path)
-        if not (added := _apply(recipe, patches, folder)):
+        if not (added := _apply(recipe, patches, folder, _recorded(lock))):
             return wheel
         manifest = _amended(manifest, added)
         dist_info = wheel_writer.dist_info_name(manifest.package, manifest.version)
@@ -73,31 +76,56 @@ def amend_runtime(runtime: Runtime, places: Sequence[str]) -> tuple[Patch, ...]:
             f"{runtime.folder} runs the code in {state.checkout}, which archwright never changes",
             fix="Apply the patch there, with `git apply`.",
         )
-    with cache.exclusive(runtime.folder):
-        manifest, site = runtime.manifest(), runtime.site
+    with (
+        cache.exclusive(runtime.folder),
+        tempfile.TemporaryDirectory(dir=cache.area("work"), prefix="amend-") as name,
+    ):
+        write_hook(runtime, runtime.record())
+        manifest, site, folder = runtime.manifest(), runtime.site, Path(name)
         recipe, lock = locked(manifest)
-        if not (added := _apply(recipe, patches, site)):
+        touched = {path for patch in patches for path in _paths(repair_patch(patch, site), recipe)}
+        write_files({path: read_file(site, path) for path in touched}, folder)
+        if not (added := _apply(recipe, patches, folder, _recorded(lock))):
             return ()
-        dist_info = site / wheel_writer.dist_info_name(manifest.package, manifest.version)
-        changed = [site / path for patch in added for path in _paths(patch, recipe)]
-        wheel = runtime.record().wheel
+        files = {
+            path: (folder / path).read_bytes() if (folder / path).exists() else None
+            for patch in added
+            for path in _paths(patch, recipe)
+        }
+        wheel, more = runtime.record().wheel, {}
+        old = new = wheel_writer.dist_info_name(manifest.package, manifest.version)
         if isinstance(manifest, Manifest):
             manifest = _amended(manifest, added)
-            changed += files_under(dist_info, site).values()
             new = wheel_writer.dist_info_name(manifest.package, manifest.version)
-            dist_info = dist_info.rename(site / new)
-            metadata = (dist_info / "METADATA").read_bytes()
-            metadata = wheel_writer.with_version(metadata, manifest.version)
-            write_atomically(dist_info / "METADATA", metadata)
-            write_atomically(dist_info / FILE_NAME, manifest.to_bytes())
-            changed += files_under(dist_info, site).values()
             wheel = _renamed(wheel, manifest)
+            files |= _moved_dist_info(site / old, new, manifest)
         else:
             official = manifest.model_copy(update={"lock": _with_patches(lock, added)})
-            write_atomically(runtime.official_path, official.model_dump_json(indent=1))
-        rewrite_record(dist_info, changed)
-        mark_changed(runtime, wheel, [patch.sha256 for patch in added])
+            more[runtime.official_path] = official.model_dump_json(indent=1).encode()
+        files[f"{new}/RECORD"] = _record_with(site / old, files, f"{new}/RECORD")
+        record = changed_record(runtime, wheel, [patch.sha256 for patch in added])
+        change_files(runtime, {site / path: files[path] for path in files} | more, record)
     return added
+
+
+def _moved_dist_info(old: Path, new: str, manifest: Manifest) -> dict[str, bytes | None]:
+    contents = {name: path.read_bytes() for name, path in files_under(old, old).items()}
+    contents["METADATA"] = wheel_writer.with_version(contents["METADATA"], manifest.version)
+    contents[FILE_NAME] = manifest.to_bytes()
+    gone: dict[str, bytes | None] = {f"{old.name}/{name}": None for name in contents}
+    return gone | {f"{new}/{name}": content for name, content in contents.items()}
+
+
+def _record_with(dist_info: Path, files: Mapping[str, bytes | None], own_name: str) -> bytes:
+    """The package's RECORD after these changes, so that pip can still uninstall it."""
+    rows = {name: row for name, row in read_record(dist_info).items() if name not in files}
+    rows |= {name: entry_for(name, new) for name, new in files.items() if new is not None}
+    rows[own_name] = RecordEntry(own_name, None, None)
+    return record_bytes(rows[name] for name in sorted(rows))
+
+
+def _recorded(lock: Lock) -> tuple[Patch, ...]:
+    return lock.custom.patches if lock.custom else ()
 
 
 def _paths(patch: Patch, recipe: Recipe | None = None) -> set[str]:
@@ -110,30 +138,26 @@ def _in_package(recipe: Recipe, path: str) -> bool:
     return Path(path).is_relative_to(package_folder(recipe, Path()))
 
 
-def _apply(recipe: Recipe, patches: Sequence[Patch], site: Path) -> tuple[Patch, ...]:
-    """Apply the patches' changes to the package in `site`. If one fails, none is kept."""
+def _apply(
+    recipe: Recipe, patches: Sequence[Patch], folder: Path, earlier: Sequence[Patch]
+) -> tuple[Patch, ...]:
+    """Apply the patches to a scratch copy of the package, and return those that were new to it."""
     added: list[Patch] = []
-    before: dict[str, str | None] = {}
-    try:
-        for given in patches:
-            patch = repair_patch(given, site)
-            own = _paths(patch, recipe)
-            if others := sorted(p for p in _paths(patch) - own if not _NOT_INSTALLED.fullmatch(p)):
-                raise InputError(
-                    f"{patch.name} is not only Python: it changes {listed(others, 3)}",
-                    fix="Pass it to `archwright build`, which compiles only what it changes.",
-                )
-            if not own:
-                raise InputError(f"{patch.name} changes no file that is installed")
-            if is_applied(patch, site, only=own):
-                progress.note(f"{patch.name} has been applied already")
-                continue
-            before = {path: read_file(site, path) for path in own} | before
-            apply_patch(patch, site, only=own)
+    for given in patches:
+        patch = repair_patch(given, folder)
+        own = _paths(patch, recipe)
+        if others := sorted(p for p in _paths(patch) - own if not _NOT_INSTALLED.fullmatch(p)):
+            raise InputError(
+                f"{patch.name} is not only Python: it changes {listed(others, 3)}",
+                fix="Pass it to `archwright build`, which compiles only what it changes.",
+            )
+        if not own:
+            raise InputError(f"{patch.name} changes no file that is installed")
+        if is_among(patch, [*earlier, *added]) or is_applied(patch, folder, only=own):
+            progress.note(f"{patch.name} has been applied already")
+        else:
+            apply_patch(patch, folder, only=own)
             added.append(patch)
-    except BaseException:
-        write_files(before, site)
-        raise
     return tuple(added)
 
 

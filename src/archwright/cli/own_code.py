@@ -1,27 +1,25 @@
 """The options of `archwright install` that bring the user's own code in."""
 
 import functools
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 import click
 
 from archwright.builder.amending import amend_runtime
-from archwright.builder.editable import install_editable
-from archwright.builder.editable.state import State
-from archwright.builder.new_release import find_or_start
-from archwright.builder.request import Request, request_for
+from archwright.builder.editable import Editable
+from archwright.builder.editable.choices import install_checkout
 from archwright.cli.build_report import explained
 from archwright.cli.options import Command, models_option, scheduler_options
 from archwright.cli.output import finish, say
 from archwright.cli.rehearsed_models import rehearse_models
 from archwright.cli.source_options import externals_option, patch_options
 from archwright.core.errors import InputError
-from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import counted, listed
 from archwright.environment.layout import Runtime
-from archwright.source.custom.changes import Changes
+from archwright.recipe.patch import Patch
 
 
 def own_code_options(command: Command) -> Command:
@@ -54,54 +52,28 @@ def own_code_options(command: Command) -> Command:
                 raise InputError("--editable builds your checkout, so it takes no wheel or patch")
             given = {name: rest[name] for name in ("arch", "cpu", "engine")}
             given |= {"models": models, "externals": externals}
-            _editable(editable, runtime.folder, given, scheduler, rest["as_json"])
+            with explained(rest["as_json"]):
+                done = install_checkout(editable, runtime.folder, given, scheduler, rehearse_models)
+            _show_editable(done, rest["as_json"])
         elif models or externals:
             raise InputError("--models and --externals are only for --editable")
         elif rest["patches"] and runtime.record_path.is_file() and not names_wheel:
-            _patch(runtime, rest["patches"], rest["as_json"])
+            _show_patched(runtime, amend_runtime(runtime, rest["patches"]), rest["as_json"])
         else:
             command(**rest)
 
     return chosen
 
 
-def _patch(runtime: Runtime, places: list[str], as_json: bool) -> None:
-    added = [patch.name for patch in amend_runtime(runtime, places)]
+def _show_patched(runtime: Runtime, patches: Sequence[Patch], as_json: bool) -> None:
+    added = [patch.name for patch in patches]
     version = runtime.manifest().version
     result = {"ok": True, "venv": runtime.folder, "version": version, "new": False, "added": added}
     done = f"Added {listed(added)} to" if added else "There was nothing to add to"
     finish(result, as_json, lambda: say(f"{done} {runtime.folder}, which has {version}"))
 
 
-def _editable(
-    checkout: Path,
-    venv: Path,
-    given: dict[str, str | tuple[str, ...] | None],
-    scheduler: Scheduler,
-    as_json: bool,
-) -> None:
-    """`given` has the values of --arch, --cpu, --engine, --externals and --models."""
-    options = {
-        name: [value] if isinstance(value, str) else list(value)
-        for name, value in given.items()
-        if value
-    }
-
-    def request(state: State | None) -> Request:
-        chosen = options or (state.options if state else {})
-        arch, cpu, engine, externals = (
-            next(iter(chosen.get(name, ())), None)
-            for name in ("arch", "cpu", "engine", "externals")
-        )
-        file, models = (
-            find_or_start(arch, engine, cpu or host_cpu(), None),
-            chosen.get("models", []),
-        )
-        changes = Changes(source=str(checkout), externals=externals)
-        return request_for(file, models, changes=changes, rehearsed=rehearse_models(file, models))
-
-    with explained(as_json):
-        done = install_editable(checkout, venv, request, options, scheduler)
+def _show_editable(done: Editable, as_json: bool) -> None:
     folder = done.runtime.folder
 
     def show() -> None:

@@ -16,6 +16,7 @@ from archwright.core.machine import host_cpu
 from archwright.core.text import format_size
 from archwright.environment.create import make_runtime, usable_path
 from archwright.environment.layout import Runtime, locked
+from archwright.environment.patched import read_patched
 from archwright.environment.upkeep import make_private, repair
 from archwright.environment.warm_archive import check_warm, unpack_warm
 from archwright.gpu.catalog import driver_for_cuda
@@ -78,7 +79,7 @@ def install(
     if warm:
         check_warm(warm, manifest)
     with cache.exclusive(folder):
-        if runtime.record_path.is_file() and runtime.record().sha256 == sha256_file(wheel):
+        if was_made_from(runtime, wheel):
             if _has_other_engine(runtime, wheel):
                 raise _occupied(folder, "has been changed since it was made")
             findings = repair(runtime, wheel)
@@ -101,12 +102,22 @@ def install(
     return Installed(runtime, new=True)
 
 
+def was_made_from(runtime: Runtime, wheel: Path) -> bool:
+    """Whether the folder is an environment of this very wheel, with or without added patches."""
+    if not runtime.record_path.is_file():
+        return False
+    patched = read_patched(runtime)
+    return (patched.wheel_sha256 if patched else runtime.record().sha256) == sha256_file(wheel)
+
+
 def _has_other_engine(runtime: Runtime, wheel: Path) -> bool:
     """An engine that is only missing or damaged can be restored."""
     with Wheel(wheel) as opened:
         ours = opened.dist_info
     found = runtime.folder.glob(f"lib/*/site-packages/{ours.partition('-')[0]}-*.dist-info")
-    return any(path.name != ours for path in found)
+    patched = read_patched(runtime)
+    own = {ours, *(Path(name).parent.name for name in (patched.files if patched else ()))}
+    return any(path.name not in own for path in found)
 
 
 def _occupied(folder: Path, why: str) -> InputError:

@@ -4,15 +4,12 @@ uv unpacks them for the Python that runs archwright. What it writes about that P
 and the cache is then replaced, so that the bytes depend only on the wheels and the final path.
 """
 
-import base64
-import csv
-import hashlib
-import io
 import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
 
+from archwright.binary.record import RecordEntry, entry_for, read_record, record_bytes
 from archwright.binary.wheel import Wheel
 from archwright.core.files import remove
 from archwright.store.index import Platform
@@ -39,8 +36,9 @@ def place_wheels(files: Sequence[Path], folder: Path, final: Path, platform: Pla
     owners: dict[str, str] = {}
     for file in sorted(files, key=lambda path: path.name.lower()):
         with Wheel(file) as wheel:
-            rows = _read_record(site / wheel.dist_info / "RECORD")
-            for name, digest, _ in rows:
+            rows = read_record(site / wheel.dist_info)
+            for name, entry in rows.items():
+                digest = str(entry.hash_)
                 # Of two wheels with one path, uv keeps whichever it happened to link last.
                 if owners.setdefault(name, digest) != digest and name in wheel.members:
                     remove(site / name)
@@ -49,35 +47,28 @@ def place_wheels(files: Sequence[Path], folder: Path, final: Path, platform: Pla
             _settle(wheel, rows, folder, final, site)
 
 
-def _read_record(path: Path) -> list[list[str]]:
-    with path.open(newline="", encoding="utf-8") as stream:
-        return list(csv.reader(stream))
-
-
-def _settle(wheel: Wheel, rows: list[list[str]], folder: Path, final: Path, site: Path) -> None:
+def _settle(
+    wheel: Wheel, rows: dict[str, RecordEntry], folder: Path, final: Path, site: Path
+) -> None:
     """Move a wheel's scripts and data out of `site`, and write its RECORD anew."""
     data = wheel.dist_info.removesuffix(".dist-info") + ".data/data/"
     outside = {name.removeprefix(data) for name in wheel.members if name.startswith(data)}
     kept = []
-    for name, digest, size in rows:
+    for name, entry in rows.items():
         if _OF_THIS_MACHINE.fullmatch(name):
             remove(site / name)
         elif name in outside or (name.startswith("bin/") and name not in wheel.members):
             if (site / name).exists():
                 _move(site / name, folder / name, final / "bin" / "python")
                 _prune((site / name).parent, site)
-            content = (folder / name).read_bytes()
-            encoded = base64.urlsafe_b64encode(hashlib.sha256(content).digest()).decode()
             moved = os.path.relpath(folder / name, site)
-            kept.append([moved, f"sha256={encoded.rstrip('=')}", str(len(content))])
+            kept.append(entry_for(moved, (folder / name).read_bytes()))
         else:
-            kept.append([name, digest, size])
+            kept.append(entry)
     _prune(site / "bin", site)
-    text = io.StringIO()
-    csv.writer(text, lineterminator="\n").writerows(sorted(kept))
     record = site / wheel.dist_info / "RECORD"
     record.unlink()
-    record.write_text(text.getvalue(), encoding="utf-8")
+    record.write_bytes(record_bytes(sorted(kept, key=RecordEntry.to_row)))
 
 
 def _move(source: Path, destination: Path, python: Path) -> None:

@@ -1,18 +1,19 @@
 """Keeps a user's environment apart from the cache, and restores the files that it has lost."""
 
-import csv
 import os
 import re
 import tempfile
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
+from archwright.binary.record import read_record
 from archwright.core import progress
 from archwright.core.copying import copy_files
 from archwright.core.findings import Finding
 from archwright.core.text import counted, listed
 from archwright.environment.create import make_runtime, write_hook
 from archwright.environment.layout import Runtime
+from archwright.environment.patched import PatchedFiles, read_patched
 from archwright.store import cache, inventory
 
 INVENTORY = "archwright-files.json"
@@ -34,16 +35,20 @@ def repair(runtime: Runtime, wheel: Path) -> list[Finding]:
     """
     folder = runtime.folder
     expected = _without_ours(inventory.read(folder / INVENTORY) or {})
+    patched = read_patched(runtime)
     with progress.step(f"Checking the files in {folder}"):
+        listed_before, expected = bool(expected), _as_patched(expected, patched)
         differing = inventory.differing(folder, expected)
-    if expected and not differing:
+    if listed_before and not differing:
         write_hook(runtime, runtime.record())
         return []
     with tempfile.TemporaryDirectory(dir=cache.area("throwaway")) as work:
         fresh = make_runtime(
             wheel, Path(work, "env"), final_folder=folder, arch=runtime.record().arch
         )
-        if not expected:  # An older version made it, out of links to the cache.
+        if patched:
+            patched.lay_over(fresh.folder)
+        if not listed_before:  # An older version made it, out of links to the cache.
             expected = _without_ours(inventory.take(fresh.folder))
             differing = inventory.differing(folder, expected)
             ours = (name for name in inventory.names_in(fresh.folder) if _is_inside(folder / name))
@@ -62,6 +67,16 @@ def repair(runtime: Runtime, wheel: Path) -> list[Finding]:
 
 def _without_ours(files: dict[str, str]) -> dict[str, str]:
     return {name: files[name] for name in files if not _OWN.fullmatch(name)}
+
+
+def _as_patched(files: dict[str, str], patched: PatchedFiles | None) -> dict[str, str]:
+    changed = patched.contents() if patched else {}
+    kept = {name: files[name] for name in files if name not in changed}
+    return kept | {
+        name: inventory.fingerprint_of(content, executable=files.get(name, "").endswith(" x"))
+        for name, content in changed.items()
+        if content is not None
+    }
 
 
 def _findings(lost: list[str], edited: list[str], replaced: Iterable[str]) -> Iterator[Finding]:
@@ -86,8 +101,7 @@ def _replaced_packages(runtime: Runtime, fresh: Runtime) -> Iterator[tuple[str, 
     for record in sorted(fresh.site.glob("*.dist-info/RECORD")):
         locked = record.parent.name
         if locked not in present and (other := by_name.get(locked.partition("-")[0].lower())):
-            rows = csv.reader(record.read_text(encoding="utf-8").splitlines())
-            files = {os.path.normpath(inner / row[0]) for row in rows if row}
+            files = {os.path.normpath(inner / name) for name in read_record(record.parent)}
             yield other.removesuffix(".dist-info").replace("-", " "), files
 
 

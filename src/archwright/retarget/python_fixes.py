@@ -5,7 +5,8 @@ from pathlib import Path
 
 from archwright.recipe.patch import Patch
 from archwright.retarget.original import Original
-from archwright.source.patching import apply_patch, parse_patch
+from archwright.source.diffs import parse_patch
+from archwright.source.patching import apply_patch
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,5 @@
 """What is being tested: the environment's packages and modules, and which wheel they came from."""
 
-import base64
-import csv
 import json
 from dataclasses import dataclass
 from pathlib import Path
@@ -10,6 +8,7 @@ from typing import Any
 from archwright.binary.elf import is_elf
 from archwright.binary.fatbin import read_modules
 from archwright.binary.placement import place
+from archwright.binary.record import matches, parse_record
 from archwright.binary.wheel import Wheel
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import sha256_file
@@ -94,13 +93,10 @@ def identify(subject: Subject, python: Path, wheel: Path | None) -> tuple[str | 
 
 def _require_installed(wheel: Path, site: Path) -> None:
     with Wheel(wheel) as opened:
-        record = opened.read(f"{opened.dist_info}/RECORD").decode(errors="replace")
-    for name, digest, *_ in (row for row in csv.reader(record.splitlines()) if len(row) > 1):
-        if not digest.startswith("sha256=") or name.partition("/")[0].endswith(".data"):
-            continue
-        file = site / name
-        found = bytes.fromhex(sha256_file(file)) if file.is_file() else b""
-        if base64.urlsafe_b64encode(found).decode().rstrip("=") != digest.removeprefix("sha256="):
+        record = parse_record(opened.read(f"{opened.dist_info}/RECORD"))
+    for name, entry in record.items():
+        is_data = name.partition("/")[0].endswith(".data")
+        if entry.hash_ and not is_data and not matches(entry, site / name):
             raise InputError(
                 f"{wheel.name} is not what is installed in {site}: {name} differs",
                 fix="Leave out --python to test the wheel, or --wheel to test the environment.",

@@ -16,7 +16,8 @@ from packaging.version import Version
 from archwright.gpu.arch import Arch
 from archwright.recipe.patch import Patch, patch_from
 from archwright.source.cmake_text import LISTS, Command, architectures_in, parse_commands
-from archwright.source.patching import read_file, split_lines
+from archwright.source.diffs import split_lines
+from archwright.source.patching import read_file
 
 NAME = "derived-gating.patch"
 

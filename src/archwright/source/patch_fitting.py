@@ -7,15 +7,9 @@ from typing import Literal
 
 from archwright.recipe.patch import Patch
 from archwright.source.custom.repair import repair_patch
+from archwright.source.diffs import parse_patch
 from archwright.source.patch_header import Kind, read_header
-from archwright.source.patching import (
-    PatchError,
-    apply_patch,
-    is_applied,
-    parse_patch,
-    read_file,
-    write_files,
-)
+from archwright.source.patching import PatchError, apply_patch, is_applied, read_file, write_files
 
 Applier = Callable[[Sequence[Patch], Path], tuple[Patch, ...]]
 

@@ -36,10 +36,18 @@ def fingerprint(path: str | Path) -> str | None:
         if stat.S_ISLNK(status.st_mode):
             return f"-> {os.fsencode(os.readlink(path))!r}"  # noqa: PTH115
         if stat.S_ISREG(status.st_mode):
-            return f"{status.st_size} {checksum(path):08x}{' x' if status.st_mode & 0o100 else ''}"
+            return _described(status.st_size, checksum(path), bool(status.st_mode & 0o100))
     except (FileNotFoundError, NotADirectoryError):
         pass
     return None
+
+
+def fingerprint_of(content: bytes, *, executable: bool) -> str:
+    return _described(len(content), zlib_ng.crc32(content), executable)
+
+
+def _described(size: int, crc: int, executable: bool) -> str:
+    return f"{size} {crc:08x}{' x' if executable else ''}"
 
 
 def names_in(folder: Path) -> Iterator[str]:

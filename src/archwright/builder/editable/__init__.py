@@ -7,13 +7,13 @@ from pathlib import Path
 
 from archwright.builder.editable import links, rebuilding
 from archwright.builder.editable.state import State, read_state, setup_digest, write_state
-from archwright.builder.installed import mark_changed
+from archwright.builder.installed import changed_record
 from archwright.builder.pipeline import build_wheel
 from archwright.builder.request import Request
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.scheduler import Scheduler
-from archwright.environment.create import usable_path
+from archwright.environment.create import usable_path, write_hook
 from archwright.environment.install import install
 from archwright.environment.layout import Runtime, locked
 from archwright.recipe.manifest import Manifest
@@ -62,6 +62,7 @@ def install_editable(
         raise InputError("the environment cannot be inside a source that is not a git checkout")
     if state and (not options or options == state.options):
         with cache.exclusive(runtime.folder):
+            write_hook(runtime, runtime.record())
             if rebuilding.sync(runtime, state):
                 return _rebuilt(runtime, state, scheduler, new=False)
     request = request_for(state)
@@ -108,7 +109,7 @@ def _install_whole(runtime: Runtime, request: Request, state: State, scheduler: 
             manifest = runtime.manifest()
             assert isinstance(manifest, Manifest)
             links.link_checkout(runtime, manifest, state.checkout, _snapshot(request))
-            mark_changed(runtime, wheel.name, "editable")
+            write_hook(runtime, changed_record(runtime, wheel.name, "editable"))
 
 
 def _rebuilt(runtime: Runtime, state: State, scheduler: Scheduler, *, new: bool) -> Editable:

@@ -17,7 +17,7 @@ from archwright.environment.create import make_runtime
 from archwright.environment.layout import Runtime, locked
 from archwright.environment.upkeep import make_private
 from archwright.recipe.manifest import Manifest
-from archwright.source.patching import parse_patch
+from archwright.source.diffs import parse_patch
 
 _HOOK = "_archwright_editable"
 

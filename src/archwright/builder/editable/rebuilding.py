@@ -18,15 +18,9 @@ from archwright.plan.configure import Workspace, configure, fill_workspace, with
 from archwright.recipe.lock import Custom
 from archwright.recipe.manifest import require_manifest
 from archwright.recipe.patch import Patch
+from archwright.source.diffs import parse_patch
 from archwright.source.patch_header import read_header
-from archwright.source.patching import (
-    PatchError,
-    apply_patch,
-    is_applied,
-    parse_patch,
-    read_file,
-    write_files,
-)
+from archwright.source.patching import PatchError, apply_patch, is_applied, read_file, write_files
 from archwright.toolchain.install import ensure_toolchain
 
 _READ_BY_CMAKE = re.compile(r"^\s*#\s*include.*|\w*ENABLE_\w+", re.M)

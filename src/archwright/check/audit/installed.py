@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from packaging.utils import canonicalize_name
 
+from archwright.binary.record import read_record
 from archwright.check.audit.contents import Contents
 from archwright.check.audit.inventory import ENGINE, Package
 from archwright.check.audit.loose import add_files, binaries_under
@@ -69,8 +70,7 @@ def _distributions(site: Path) -> list[tuple[Package, list[Path]]]:
     by_name: dict[str, tuple[Package, list[Path]]] = {}
     for info in sorted(site.glob("*.dist-info")):
         package = _described(info)
-        record = _text(info / "RECORD").splitlines()
-        members = tuple(line.rsplit(",", 2)[0].strip('"') for line in record)
+        members = tuple(read_record(info))
         package.contents = Contents(site, members)
         paths = [unowned.pop(member) for member in members if member in unowned]
         paths += by_name.get(package.name, (package, []))[1]

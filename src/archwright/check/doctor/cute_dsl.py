@@ -1,49 +1,37 @@
 """The CuTe DSL. Before 4.6, two of its wheels hold different files under the same names."""
 
-import base64
-import csv
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 
+from archwright.binary.record import RecordEntry, matches, read_record
 from archwright.check.doctor.installation import Distribution
 from archwright.check.doctor.subject import Subject
-from archwright.core.files import sha256_file
 from archwright.core.findings import Finding
 from archwright.core.text import counted, listed
 
 NAME = "nvidia-cutlass-dsl"
 
 
-def _recorded(package: Distribution) -> Iterator[tuple[Path, tuple[str, str]]]:
-    """Each file that the installer wrote, with its hash and size."""
-    record = package.info / "RECORD"
-    lines = record.read_text(errors="replace").splitlines() if record.is_file() else []
-    for row in csv.reader(lines):
-        if len(row) == 3 and row[1].startswith("sha256=") and ".dist-info/" not in row[0]:
-            yield package.site / row[0], (row[1].removeprefix("sha256="), row[2])
-
-
-def _holds(path: Path, digest: str, size: str, contested: bool) -> bool:
-    if not path.is_file() or str(path.stat().st_size) != size:
+def _holds(path: Path, entry: RecordEntry, contested: bool) -> bool:
+    if not path.is_file() or path.stat().st_size != entry.size:
         return False
     # The libraries take hundreds of megabytes, so we hash one only if two wheels claim it.
-    if not contested and path.suffix != ".py":
-        return True
-    return base64.urlsafe_b64encode(bytes.fromhex(sha256_file(path))).decode().rstrip("=") == digest
+    return (not contested and path.suffix != ".py") or matches(entry, path)
 
 
 def _faults(parts: list[Distribution], winner: Distribution) -> Iterator[str]:
     if len({part.version for part in parts}) > 1:
         yield f"its packages are of different versions ({listed(parts)})"
-    claims: defaultdict[Path, dict[str, tuple[str, str]]] = defaultdict(dict)
+    claims: defaultdict[Path, dict[str, RecordEntry]] = defaultdict(dict)
     for part in parts:
-        for path, content in _recorded(part):
-            claims[path][part.name] = content
+        for name, entry in read_record(part.info).items():
+            if entry.hash_ and ".dist-info/" not in name:
+                claims[part.site / name][part.name] = entry
     wrong = [
         path
         for path, owners in claims.items()
-        if not _holds(path, *owners.get(winner.name, [*owners.values()][-1]), len(owners) > 1)
+        if not _holds(path, owners.get(winner.name, [*owners.values()][-1]), len(owners) > 1)
     ]
     if wrong:
         example = wrong[0].relative_to(winner.site) if winner.site in wrong[0].parents else wrong[0]

@@ -10,7 +10,7 @@ from archwright.core.files import tree_digest
 from archwright.recipe.model import Recipe
 from archwright.recipe.patch import Patch
 from archwright.source.cmake_text import LISTS
-from archwright.source.patching import parse_patch
+from archwright.source.diffs import parse_patch
 
 CUTLASS = "cutlass"
 """The top CMakeLists.txt pins it, and its headers are borrowed from the official wheel."""

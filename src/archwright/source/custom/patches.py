@@ -15,7 +15,7 @@ from archwright.recipe.patch import Patch, patch_from, read_patch
 from archwright.source.custom.repair import repair_patch
 from archwright.source.gating import derive_gating
 from archwright.source.patch_fitting import fit_beneath
-from archwright.source.patching import PatchError, apply_patch, is_applied
+from archwright.source.patching import PatchError, apply_patch, is_among, is_applied
 from archwright.store import downloads, mirrors, network
 
 _REPOSITORY = "https://github.com/vllm-project/vllm"
@@ -56,12 +56,12 @@ def load_patch(place: str) -> Patch:
 
 def apply_patches(patches: Sequence[Patch], source: Path) -> tuple[Patch, ...]:
     """Repair and apply the user's patches, and return those that `source` did not have."""
-    done = []
+    done: list[Patch] = []
     for patch in patches:
         repaired = repair_patch(patch, source)
         if repaired.text != patch.text:
             progress.note(f"{patch.name} was damaged by typesetting, and has been repaired")
-        if is_applied(repaired, source):
+        if is_among(repaired, done) or is_applied(repaired, source):
             progress.note(f"the source already has {patch.name}")
         else:
             apply_patch(repaired, source)
