@@ -1,4 +1,5 @@
 import signal
+import subprocess
 import sys
 
 import pytest
@@ -57,6 +58,28 @@ def test_stop_all_ends_programs_and_their_children():
     done = shell(WITH_CHILD, check=False, on_line=lambda line: process.stop_all())
     assert (done.returncode, done.timed_out) == (-signal.SIGKILL, False)
     assert has_ended(done.output)
+
+
+@pytest.mark.parametrize("ending", [signal.SIGINT, signal.SIGKILL])
+def test_nothing_outlives_archwright(ending):
+    # As ninja starts its compilers, and as vLLM starts a guard.
+    engine = """
+import os, subprocess, time
+first = subprocess.Popen(["sleep", "60"], preexec_fn=os.setpgrp)
+second = subprocess.Popen(["sleep", "60"], start_new_session=True)
+print(os.getpid(), first.pid, second.pid, flush=True)
+time.sleep(60)
+"""
+    code = """
+import signal, sys
+from archwright.core.process import run
+signal.signal(signal.SIGINT, signal.default_int_handler)
+run([sys.executable, "-c", sys.argv[1]], on_line=lambda line: print(line, flush=True))
+"""
+    with subprocess.Popen([sys.executable, "-c", code, engine], stdout=subprocess.PIPE) as ours:
+        pids = ours.stdout.readline().split()
+        ours.send_signal(ending)
+    assert [has_ended(pid, seconds=10) for pid in pids] == [True] * 3
 
 
 def test_a_listener_that_fails_ends_the_program():

@@ -1,19 +1,19 @@
-"""The one way in which we run other programs."""
+"""Runs other programs, and sees to it that none outlives its purpose."""
 
 import logging
 import os
-import signal
 import subprocess
 import threading
 import time
 from collections import deque
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from shlex import join
 from weakref import WeakSet
 
+from archwright.core import lifeline
 from archwright.core.errors import ArchwrightError, CommandError
 
 Argv = Sequence[str | os.PathLike[str]]
@@ -58,19 +58,14 @@ def stop_all() -> None:
     _stopped.update(
         {*threading.enumerate()} - {threading.current_thread(), threading.main_thread()}
     )
-    for group in list(_running):
-        _kill(group)
+    for session in list(_running):
+        lifeline.kill_session(session)
 
 
 def check_stopped() -> None:
     """Signals reach only the main thread, so a worker calls this while it waits."""
     if threading.current_thread() in _stopped:
         raise KeyboardInterrupt
-
-
-def _kill(group: int) -> None:
-    with suppress(ProcessLookupError, PermissionError):
-        os.killpg(group, signal.SIGKILL)
 
 
 def run(
@@ -83,10 +78,10 @@ def run(
     check: bool = True,
     on_line: Callable[[str], None] | None = None,
 ) -> Completed:
-    """Run a program in its own process group, appending its output to `log` as it comes.
+    """Run a program in its own session, appending its output to `log` as it comes.
 
-    `env` defaults to `listed_environment()`. The whole group is killed on a timeout, on an
-    exception, and when the program ends.
+    `env` defaults to `listed_environment()`. The whole session is killed on a timeout, on an
+    exception, when the program ends, and when archwright does.
     """
     words = [os.fspath(word) for word in argv]
     logging.getLogger(__name__).debug("$ %s", join(words))
@@ -99,6 +94,7 @@ def run(
             stream = stack.enter_context(log.open("a", buffering=1, encoding="utf-8"))
             stream.write(f"$ {join(words)}\n")
             sinks.append(lambda line: stream.writelines([line]))
+        lifeline.prepare()
         child = _start(words, listed_environment() if env is None else env, cwd)
         status, cpu_seconds, peak_bytes, timed_out = _follow(child, sinks, timeout)
     result = Completed(
@@ -137,7 +133,7 @@ def _follow(
 
     def expire() -> None:
         expired.set()
-        _kill(child.pid)
+        lifeline.kill_session(child.pid)
 
     def read() -> None:
         with pipe:
@@ -147,12 +143,15 @@ def _follow(
                         sink(raw.decode(errors="replace"))
             except Exception as error:
                 failures.append(error)
-                _kill(child.pid)
+                lifeline.kill_session(child.pid)
 
     reader = threading.Thread(target=read, daemon=True)
     timer = threading.Timer(timeout or 0, expire)
     _running.add(child.pid)
     try:
+        lifeline.hold(child.pid)
+        if threading.current_thread() in _stopped:
+            lifeline.kill_session(child.pid)
         reader.start()
         if timeout is not None:
             timer.start()
@@ -160,11 +159,13 @@ def _follow(
         child.returncode = os.waitstatus_to_exitcode(status)
     finally:
         timer.cancel()
-        _kill(child.pid)
+        lifeline.kill_session(child.pid)
+        lifeline.release(child.pid)
         _running.discard(child.pid)
         child.wait()
         # A daemon that the program left behind may hold the pipe open for ever.
-        reader.join(10)
+        if reader.ident:
+            reader.join(10)
     if failures:
         raise failures[0]
     cpu_seconds = usage.ru_utime + usage.ru_stime
