@@ -1,10 +1,12 @@
 """The result of a smoke test: its file formats, and how several runs of one wheel add up."""
 
+import io
 import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, Literal
-from xml.etree import ElementTree
+
+import junitparser as junit
 
 from archwright.core.errors import InputError
 from archwright.core.files import read_text
@@ -77,46 +79,37 @@ class Report(Model):
         return {"ok": self.ok, "complete": self.complete, **fields}
 
     def to_junit(self) -> bytes:
-        skipped = len(self.checks) - self.count("passed", "failed")
-        root = ElementTree.Element("testsuites")
-        suite = _element(
-            root,
-            "testsuite",
-            name=f"archwright smoke {self.recipe}",
-            tests=len(self.checks),
-            failures=self.count("failed"),
-            errors=0,
-            skipped=skipped,
-            time=self.seconds,
-        )
-        properties = _element(suite, "properties")
+        suite = junit.TestSuite(_clean(f"archwright smoke {self.recipe}"))
         facts = self.model_dump(
             include={"gpu", "driver", "wheel", "wheel_sha256"}, exclude_none=True
         )
         for name, value in {**facts, **self.versions}.items():
-            _element(properties, "property", name=name, value=value)
-        for check in self.checks:
-            level, _, name = check.name.partition("/")
-            case = _element(suite, "testcase", classname=level, name=name, time=check.seconds)
-            if check.status == "passed":
-                _element(case, "system-out").text = _clean(check.summary)
-            elif check.status == "failed":
-                failure = _element(case, "failure", message=check.summary)
-                if found := check.diagnosis:
-                    failure.text = _clean("\nfix: ".join(filter(None, (found.cause, found.fix))))
-            else:
-                _element(case, "skipped", message=f"{check.status}: {check.summary}")
-        ElementTree.indent(root)
-        return bytes(ElementTree.tostring(root, "utf-8", xml_declaration=True)) + b"\n"
+            suite.add_property(_clean(name), _clean(value))
+        suite.add_testcases([_test_case(check) for check in self.checks])
+        suite.time = self.seconds
+        document, stream = junit.JUnitXml(), io.BytesIO()
+        document.add_testsuite(suite)
+        document.write(stream)
+        return stream.getvalue() + b"\n"
+
+
+def _test_case(check: Outcome) -> junit.TestCase:
+    level, _, name = _clean(check.name).partition("/")
+    case, summary = junit.TestCase(name, level, check.seconds), _clean(check.summary)
+    if check.status == "passed":
+        case.system_out = summary
+    elif check.status == "failed":
+        failure = junit.Failure(summary)
+        if found := check.diagnosis:
+            failure.text = _clean("\nfix: ".join(filter(None, (found.cause, found.fix))))
+        case.result = [failure]
+    else:
+        case.result = [junit.Skipped(f"{check.status}: {summary}")]
+    return case
 
 
 def _clean(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
-
-
-def _element(parent: ElementTree.Element, tag: str, **attributes: object) -> ElementTree.Element:
-    cleaned = {name: _clean(str(value)) for name, value in attributes.items()}
-    return ElementTree.SubElement(parent, tag, cleaned)
 
 
 def read_report(path: Path) -> Report:
