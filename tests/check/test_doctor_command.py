@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 from archwright.check.doctor import examination, find_python, machine
+from archwright.check.doctor.subject import OutOfTimeError
 from support.auditing import engine_wheel
 from support.gpus import plug_in
 from support.installations import Environment, clear_shell
@@ -85,6 +86,19 @@ def test_an_import_that_hangs_is_left_unchecked(archwright, env, quick):
     )
     assert "out-of-time" in codes(outcome, "unchecked")
     assert "imports" not in outcome.json["checked"]
+    assert (outcome.status, outcome.json["ok"]) == (1, False)
+
+
+@pytest.mark.parametrize("error", [OutOfTimeError(), PermissionError(13, "Permission denied")])
+@pytest.mark.parametrize("form", [(), ("--markdown",)])
+def test_a_check_that_did_not_run_is_no_pass(archwright, env, monkeypatch, error, form):
+    def check(subject):
+        raise error
+
+    monkeypatch.setattr(examination, "CHECKS", {"engine audit": check})
+    outcome = archwright("doctor", "--python", env.python, "--gpu", "gb10", *form)
+    assert (outcome.status, "Incomplete" in outcome.stdout) == (1, True)
+    assert "No fault" not in outcome.stdout
 
 
 def test_markdown_masks_secrets_and_keeps_text_as_text(archwright, env, quick, monkeypatch):

@@ -41,7 +41,7 @@ def check_engine(subject: Subject) -> Observations:
         return
     if not installation.torch_cuda:
         message = f"{engine} was not audited, since its extensions need a torch with CUDA."
-        yield Finding("engine-unaudited", "unchecked", message, "Mend torch, and run doctor again.")
+        yield Finding("engine-unaudited", "unchecked", message, "Reinstall torch with CUDA.")
         return
     folders = installation.variables.get("LD_LIBRARY_PATH", "").split(":")
     outside = [path for each in folders if each for path in Path(each).glob("lib*.so*")]
@@ -103,6 +103,6 @@ def check_imports(subject: Subject) -> Iterator[Finding]:
         else:
             cause = diagnosis.cause
         fix = diagnosis.fix if diagnosis.rule else None
-        general = "Mend the other findings first, or make a new environment: `archwright install`."
+        general = "Fix the other findings first, or make a new environment: `archwright install`."
         code = "kernel-fails" if step == "kernel" else "import-fails"
         yield Finding(code, "error", f"{_describe(step)} fails. {cause}", fix or general)

@@ -32,7 +32,7 @@ from archwright.core.secrets import mask
 from archwright.gpu.catalog import Driver, Gpu
 from archwright.gpu.detect import all_installed_gpus, detect_gpus
 
-TIME_LIMIT = 15.0
+TIME_LIMIT = 120.0
 _OVERHEAD = 2.0
 """Seconds of the limit that are kept for starting up and printing."""
 
@@ -84,11 +84,12 @@ class _Run:
         thread.start()
         return thread
 
-    def timeout_finding(self, limit: float) -> Finding:
+    def why_unfinished(self, limit: float) -> Finding:
         if self.error is None or isinstance(self.error, OutOfTimeError):
             message = f"The check of {self.name} did not finish within {limit:g} s."
             message = f"{message} {self.error or ''}".strip()
-            return Finding("out-of-time", "unchecked", message, "Run again with --timeout 120.")
+            fix = f"Run again with --timeout {min(3600, max(120, 4 * limit)):g}."
+            return Finding("out-of-time", "unchecked", message, fix)
         if isinstance(self.error, ArchwrightError):
             message = f"The check of {self.name} met a damaged file: {self.error.message}"
             return Finding("damaged", "error", message, "Reinstall the package that holds it.")
@@ -130,7 +131,7 @@ def _report(python: Path, runs: list[_Run], limit: float) -> Report:
     for run in runs:
         finished = run.finished
         checked += [run.name] if finished else []
-        for each in [*run.observations, *(() if finished else [run.timeout_finding(limit)])]:
+        for each in [*run.observations, *(() if finished else [run.why_unfinished(limit)])]:
             if isinstance(each, Fact):
                 facts.setdefault(each.section, {})[each.name] = mask(str(each.value))
             else:

@@ -8,10 +8,12 @@ from archwright.core.errors import InputError
 from archwright.core.files import read_text
 from archwright.core.findings import Finding, passes
 from archwright.core.models import Model, parse_json, validate
+from archwright.core.text import counted
 
 Facts = dict[str, dict[str, str]]
 """Values by section and name."""
 
+_NOT_RUN = {"out-of-time", "unreadable", "unreadable-library", "engine-unaudited"}
 _KEY_PACKAGES = re.compile(r"vllm|torch|(pytorch-)?triton|flashinfer-.*|transformers|nvidia-nccl.*")
 
 
@@ -27,8 +29,22 @@ class Report(Model):
     findings: tuple[Finding, ...]
 
     @property
+    def complete(self) -> bool:
+        """Whether every check could run, and ended in time."""
+        return not any(finding.code in _NOT_RUN for finding in self.findings)
+
+    @property
     def ok(self) -> bool:
-        return passes(self.findings)
+        return self.complete and passes(self.findings)
+
+    @property
+    def verdict(self) -> str:
+        checks = counted(len(self.checked), "check")
+        if not passes(self.findings):
+            return f"Faults found in {checks}"
+        if not self.complete:
+            return f"Incomplete: some checks timed out or could not run, and {checks} finished"
+        return f"No fault found in {checks}"
 
     def to_json(self) -> dict[str, Any]:
         return {"ok": self.ok, **self.model_dump(mode="json")}
@@ -54,7 +70,8 @@ class Report(Model):
             "### archwright doctor",
             _block(_columns([*self.summary(), *self.facts.get("machine", {}).items()])),
             "#### Findings",
-            _block(findings) if findings else "None.",
+            f"{self.verdict}.",
+            *([_block(findings)] if findings else []),
         ]
         for section in ("variables", "builds", "packages"):
             if rows := list(self.facts.get(section, {}).items()):

@@ -27,8 +27,7 @@ def _show(report: Report, compared: Path | None) -> None:
         say(f"{label} [{finding.code}] {finding.message}\n  fix: {finding.fix}")
     counts: Counter[str] = Counter(finding.severity for finding in report.findings)
     tally = ", ".join(f"{severity}: {counts[severity]}" for severity in _COLOURS)
-    verdict = "No fault found" if report.ok else "Faults found"
-    say("\n" * bool(report.findings) + f"{verdict} in {len(report.checked)} checks ({tally}).")
+    say("\n" * bool(report.findings) + f"{report.verdict} ({tally}).")
     if compared:
         count = sum(finding.code.startswith("differs-") for finding in report.findings)
         say(f"Differences from {compared}: {count or 'none'}.")
@@ -50,7 +49,7 @@ def _show(report: Report, compared: Path | None) -> None:
     type=click.IntRange(1, 3600),
     default=int(TIME_LIMIT),
     show_default=True,
-    help="Seconds; what has not finished by then is reported as unchecked.",
+    help="Seconds; a check that has not finished by then makes the report incomplete.",
 )
 @json_option
 def command(
