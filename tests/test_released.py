@@ -38,7 +38,7 @@ def test_nox_keeps_its_sessions():
 
 
 @pytest.mark.parametrize(("path", "names"), INTERFACE["parameters"].items())
-def test_public_names_import_from_their_old_paths_and_take_the_same_calls(path, names):
+def test_public_names_import_and_take_the_same_calls(path, names):
     module = importlib.import_module(path)
     page = (ROOT / "docs/api.md").read_text()
     assert [name for name in module.__all__ if f"`{name}`" not in page] == []

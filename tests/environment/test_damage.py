@@ -10,7 +10,6 @@ from archwright.environment.warm_archive import write_warm
 from archwright.recipe.manifest import require_manifest
 from archwright.store import cache
 from archwright.store.index import Platform
-from archwright.toolchain.conda import damaged_conda_files, install_conda
 from archwright.toolchain.wheels import install_wheels
 from support.wheels import make_wheel
 
@@ -130,14 +129,6 @@ def test_a_file_that_two_wheels_share_is_repaired_in_a_cache_without_its_tag(emp
     for wheel, name in ((two, "two.py"), (one, "one.py")):
         install_wheels([wheel], tmp_path / "second", Platform("x86_64"))
         assert (tmp_path / "second" / name).read_text() == "a = 1"
-
-
-def test_edits_to_a_toolchains_conda_files_are_found(locked_set, empty_cache, tmp_path):
-    prefix = tmp_path / "system"
-    install_conda(locked_set.lock.runtime.conda, prefix)
-    assert damaged_conda_files(prefix) == []
-    zero(path := next(tmp_path.glob(TEMPLATE)))
-    assert damaged_conda_files(prefix) == [str(path.relative_to(prefix))]
 
 
 def test_warm_writes_over_nothing_but_an_earlier_archive(archwright, wheel, tmp_path):

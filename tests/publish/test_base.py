@@ -54,16 +54,13 @@ def test_a_base_that_cannot_run_the_wheel_is_refused(tmp_path, tree, cpu, glibc,
 
 
 @pytest.mark.parametrize("part", ["copy-*/index.json", "copy-*/blobs/*/*", "survey-*/survey.json"])
-@pytest.mark.parametrize("from_older_version", [False, True])
-def test_a_damaged_base_is_copied_again(tmp_path, empty_cache, part, from_older_version):
+def test_a_damaged_base_is_copied_again(tmp_path, empty_cache, part):
     export_image(small_image(UBUNTU, "arm64"), "localhost/base:1", tmp_path / "base", {})
     first = find_base(f"oci:{tmp_path / 'base'}", "aarch64", "2.35")
     whole = {path: path.read_bytes() for path in empty_cache.glob(f"bases/{part}")}
     assert whole
     for path, content in whole.items():
         DAMAGES["truncated"](path)
-        if from_older_version:
-            next(empty_cache.glob("bases/copy-*/.archwright-complete")).write_text("")
         assert find_base(f"oci:{tmp_path / 'base'}", "aarch64", "2.35") == first
         assert path.read_bytes() == content
 

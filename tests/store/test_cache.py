@@ -58,6 +58,7 @@ def zero_keeping_times(path):
         ("bin/tool", os.unlink),
         ("link", os.unlink),
         (".archwright-complete", zero_keeping_times),
+        (".archwright-complete", lambda path: path.write_text("")),
     ],
 )
 def test_a_damaged_entry_is_made_again(name, harm):
@@ -77,22 +78,6 @@ def test_untouched_files_are_read_again_only_after_a_restart(monkeypatch):
     cache.ensure("area", "key", pytest.fail)
     monkeypatch.setattr("psutil.boot_time", lambda: time.time() + 120)
     os.utime(folder / ".archwright-complete", (time.time() + 60,) * 2)
-    assert (cache.ensure("area", "key", fill) / "link").read_text() == "whole"
-
-
-@pytest.mark.parametrize("damage", [None, "later", "inherited"])
-def test_an_entry_of_an_older_version_is_kept_unless_damaged(damage):
-    folder = cache.area("area") / "key"
-    folder.mkdir()
-    fill(folder)
-    (folder / "bin/tool").write_text("older")
-    (folder / ".archwright-complete").touch()
-    for name in ["later.pyc", *(["bin/tool"] if damage == "later" else [])]:
-        (folder / name).touch()
-        os.utime(folder / name, (time.time() + 60,) * 2)
-    cache.ensure("area", "key", fill, lambda _: ["bin/tool"] if damage == "inherited" else [])
-    assert (folder / "link").read_text() == ("whole" if damage else "older")
-    (folder / "bin/tool").unlink()
     assert (cache.ensure("area", "key", fill) / "link").read_text() == "whole"
 
 

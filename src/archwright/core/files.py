@@ -133,7 +133,7 @@ def staged(destination: Path) -> Iterator[Path]:
 def sweep_partials(destination: Path) -> None:
     """Delete what killed writes left beside `destination`. A running write holds a lock.
 
-    Older versions held none, so what was meant for another name is kept for an hour.
+    Not every writer does, so what was meant for another name is kept for an hour.
     """
     for path in destination.parent.glob(".*.partial"):
         if match := _PARTIAL.fullmatch(path.name):

@@ -17,7 +17,6 @@ from archwright.sharing.workers import Workers
 __all__ = [
     "WORKER_ROOT",
     "Job",
-    "Settings",
     "Sharing",
     "SharingSettings",
     "Tools",
@@ -25,9 +24,6 @@ __all__ = [
     "read_settings",
     "shared",
 ]
-
-Settings = SharingSettings
-"""The name that earlier releases exported."""
 
 _active: list["Sharing"] = []
 

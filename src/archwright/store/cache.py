@@ -17,7 +17,7 @@ from archwright.store import inventory
 
 LOCKS = "locks"
 _COMPLETE = ".archwright-complete"
-"""The inventory of an entry. Older versions leave it empty, and only look whether it is there."""
+"""The inventory of an entry, written when the entry is complete."""
 _MADE_AREAS = ".archwright-areas"
 _moved: dict[str, Path] = {}
 
@@ -80,23 +80,19 @@ def exclusive(entry: Path) -> Iterator[None]:
         lock.release()
 
 
-def ensure(
-    area_name: str,
-    key: str,
-    make: Callable[[Path], object],
-    check_old: Callable[[Path], list[str]] = lambda _: [],
-) -> Path:
+def ensure(area_name: str, key: str, make: Callable[[Path], object]) -> Path:
     """The folder for `key`; `make` fills it in place unless an earlier call completed it.
 
     It is made again if a file that `make` left is missing or has changed. Files may be added.
-    `check_old` names the damaged files of an entry from before entries had an inventory.
     """
     folder = area(area_name) / key
     marker = folder / _COMPLETE
-    if not (marker.exists() and marker.stat().st_size) or inventory.recheck(marker):
+    if inventory.recheck(marker):
         with exclusive(folder):
-            if not (marker.exists() and _is_sound(marker, check_old)):
-                marker.unlink(missing_ok=True)
+            if damaged := inventory.recheck(marker):
+                if marker.exists():
+                    progress.note(f"{folder} is damaged ({listed(damaged, 3)}); making it again")
+                    marker.unlink()
                 remove(folder)
                 folder.mkdir()
                 make(folder)
@@ -111,17 +107,6 @@ def unchecked(area_name: str, key: str) -> Path:
     folder.mkdir(exist_ok=True)
     mark_used(folder)
     return folder
-
-
-def _is_sound(marker: Path, check_old: Callable[[Path], list[str]]) -> bool:
-    folder = marker.parent
-    if marker.stat().st_size:
-        damaged = inventory.recheck(marker)
-    elif not (damaged := inventory.written_after(marker) or check_old(folder)):
-        inventory.write(marker)
-    if damaged:
-        progress.note(f"{folder} is damaged ({listed(damaged, 3)}); making it again")
-    return not damaged
 
 
 def mark_used(entry: Path) -> None:

@@ -109,12 +109,6 @@ def recheck(path: Path) -> list[str]:
     return damaged
 
 
-def written_after(path: Path) -> list[str]:
-    """The files in the folder of `path` that were written later than it."""
-    folder, made = path.parent, path.stat().st_mtime_ns
-    return [name for name in _lasting(folder) if os.lstat(f"{folder}/{name}").st_mtime_ns > made]
-
-
 def _touched(path: str, since: float) -> bool:
     """Unlike the modification time, the change time cannot be set back."""
     try:

@@ -9,7 +9,6 @@ from rattler.exceptions import InstallerError
 from rattler.package_cache import PackageCache, ValidationMode
 
 from archwright.core.errors import ArchwrightError
-from archwright.core.files import sha256_file
 from archwright.store import cache, downloads
 from archwright.store.pins import Pin
 
@@ -36,15 +35,3 @@ def install_conda(pins: Sequence[Pin], prefix: Path, final_prefix: Path | None =
         asyncio.run(install())
     except InstallerError as error:
         raise ArchwrightError(f"cannot install conda packages in {prefix}: {error}") from None
-
-
-def damaged_conda_files(prefix: Path) -> list[str]:
-    """The files linked into `prefix` from the cache that no longer match their packages."""
-    damaged = []
-    for file in prefix.glob("conda-meta/*.json"):
-        for entry in rattler.PrefixRecord.from_path(file).paths_data.paths:
-            path = prefix / entry.relative_path
-            linked = not (entry.prefix_placeholder or path.is_symlink()) and path.is_file()
-            if linked and entry.sha256 and sha256_file(path) != entry.sha256.hex():
-                damaged.append(str(entry.relative_path))
-    return damaged

@@ -14,9 +14,9 @@ from archwright.recipe.model import Recipe
 from archwright.store import cache, downloads
 from archwright.store.index import Platform
 from archwright.store.pins import Pin
-from archwright.toolchain.conda import damaged_conda_files, install_conda
+from archwright.toolchain.conda import install_conda
 from archwright.toolchain.cuda_home import make_cuda_home, make_driver_stub
-from archwright.toolchain.wheels import damaged_files, install_wheels
+from archwright.toolchain.wheels import install_wheels
 
 _LAYOUT = 2
 """Raised when the same pins come to be installed differently."""
@@ -110,16 +110,7 @@ def ensure_toolchain(recipe: Recipe, lock: Lock, host: Cpu | None = None) -> Too
         with progress.step(f"Installing the toolchain for {lock.cpu} on {cpu}"):
             _install(Toolchain(root, cpu, lock.cpu), recipe, lock)
 
-    def check_old(root: Path) -> list[str]:
-        """Older versions did not check the unpacked packages that they linked into it."""
-        damaged = damaged_conda_files(root / "conda")
-        for _, wheels, site in _sites(Toolchain(root, cpu, lock.cpu), lock):
-            if all(map(downloads.stored, wheels)):
-                for names in damaged_files(downloads.fetch_all(wheels), site).values():
-                    damaged += names
-        return damaged
-
-    root = cache.ensure("toolchains", toolchain_key(lock, cpu), make, check_old)
+    root = cache.ensure("toolchains", toolchain_key(lock, cpu), make)
     return Toolchain(root, cpu, lock.cpu)
 
 

@@ -40,7 +40,7 @@ def install_wheels(files: Sequence[Path], site: Path, platform: Platform) -> Non
             if not (damaged := {file for file in real if _blamed(file, error.output)} - renewed):
                 raise
         else:
-            found = damaged_files(real, site)
+            found = _damaged_files(real, site)
             if not (damaged := set(found)):
                 return
             if again := damaged & renewed:
@@ -67,7 +67,7 @@ def _blamed(file: Path, output: str) -> bool:
     return bool(named and _UNREADABLE_COPY.search(output)) and "No space left" not in output
 
 
-def damaged_files(files: Sequence[Path], site: Path) -> dict[Path, list[str]]:
+def _damaged_files(files: Sequence[Path], site: Path) -> dict[Path, list[str]]:
     """For each wheel that uv installed in `site`, the files that are missing or not as in it."""
     wrong: dict[Path, list[str]] = defaultdict(list)
     right = set()

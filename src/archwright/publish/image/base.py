@@ -8,7 +8,7 @@ from packaging.version import Version
 
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
-from archwright.core.files import digest_of, read_text, remove, sha256_file
+from archwright.core.files import digest_of, read_text, remove
 from archwright.core.machine import Cpu
 from archwright.publish.image import debian, oci
 from archwright.publish.image.layers import CREATED, make_layer
@@ -48,14 +48,6 @@ def find_base(reference: str | None, cpu: Cpu, glibc: str, *, refresh: bool = Fa
     return Base(name, folder, image, holds)
 
 
-def _damaged_blobs(folder: Path) -> list[str]:
-    try:
-        files = [folder / blob.place for blob in oci.read_layout(folder).blobs]
-    except InputError:
-        return ["index.json"]
-    return [file.name for file in files if not file.is_file() or sha256_file(file) != file.name]
-
-
 def _need_network(what: str) -> None:
     if downloads.is_offline():
         raise ArchwrightError(
@@ -91,7 +83,7 @@ def _debian(cpu: Cpu, refresh: bool) -> Path:
         _need_network("a newer Debian base")
         with cache.exclusive(cache.area("bases") / key):
             remove(cache.area("bases") / key)
-    return cache.ensure("bases", key, make, _damaged_blobs)
+    return cache.ensure("bases", key, make)
 
 
 def _copy(reference: str, cpu: Cpu) -> tuple[str, Path]:
@@ -115,9 +107,7 @@ def _copy(reference: str, cpu: Cpu) -> tuple[str, Path]:
                 *(*tls_options(name, "src-"), source, f"{_LAYOUT}{folder}"),
             )
 
-    return name, cache.ensure(
-        "bases", f"copy-{cpu}-{digest_of(identity)[:32]}", make, _damaged_blobs
-    )
+    return name, cache.ensure("bases", f"copy-{cpu}-{digest_of(identity)[:32]}", make)
 
 
 def _pinned(reference: str) -> tuple[str, str]:
