@@ -7,7 +7,7 @@ import venv
 from pathlib import Path
 
 from archwright.check.doctor.installation import describe
-from archwright.check.doctor.subject import Subject
+from archwright.check.doctor.subject import CheckContext
 from archwright.core.findings import Finding
 from archwright.gpu.catalog import find_driver, find_gpu
 from support.cuda import Kernels, cuda_home, cuda_library, cuda_tool
@@ -75,7 +75,7 @@ class Environment:
     def observe(self, check, gpu="gb10", driver=580, installed=()):
         scratch = self.folder / "scratch"
         scratch.mkdir(exist_ok=True)
-        subject = Subject(
+        subject = CheckContext(
             describe(self.python, scratch, 300),
             gpu and find_gpu(gpu),
             driver and find_driver(driver),

@@ -171,7 +171,7 @@ def small_image(tree, architecture="amd64", **config):
     layer = make_layer("only", tree)
     rootfs = {"type": "layers", "diff_ids": [layer.diff_id]}
     settings = {"architecture": architecture, "os": "linux", "config": config, "rootfs": rootfs}
-    return oci.Image.of(settings, [layer.blob], {})
+    return oci.OciImage.of(settings, [layer.blob], {})
 
 
 def output_of(*argv, **options):

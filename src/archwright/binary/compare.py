@@ -36,7 +36,7 @@ class Difference:
 
 
 def compare_wheels(a: Path, b: Path) -> list[Difference]:
-    """Empty only if the two are the same bytes."""
+    """The differences between two wheels; none only if they are the same bytes."""
     with Wheel(a) as first, Wheel(b) as second:
         if sha256_file(a) == sha256_file(b):
             return []
@@ -107,7 +107,7 @@ def _digest(stream: Stream, offset: int, size: int) -> bytes:
 
 
 def _named_sections(stream: Stream) -> dict[tuple[str, int], Section]:
-    """By name, and by how many of that name there have been."""
+    """The sections, keyed by name and by how many of that name came before."""
     seen: Counter[str] = Counter()
     named = {}
     for section in read_elf(stream, symbols=False).sections[1:]:

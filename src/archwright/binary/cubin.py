@@ -41,12 +41,12 @@ class Cubin:
 def read_cubin(data: bytes) -> Cubin:
     try:
         file = _File(data)
-        return Cubin(file.arch, _Kernels(file))
+        return Cubin(file.arch, _CubinKernels(file))
     except (struct.error, IndexError):
         raise FormatError("the cubin is corrupt") from None
 
 
-class _Kernels(Mapping[str, Kernel]):
+class _CubinKernels(Mapping[str, Kernel]):
     def __init__(self, file: "_File") -> None:
         self._file = file
         self._read: dict[str, Kernel] = {}
@@ -131,7 +131,7 @@ class _File:
 
     @cached_property
     def fatal_slots(self) -> tuple[set[int], set[int]]:
-        """Where the bank of addresses holds `__assertfail`, and where CUTLASS's refusal."""
+        """The slots of the address bank that hold `__assertfail` and CUTLASS's refusal."""
         assertions, refusals = set(), set()
         for slot, _, symbol in [
             *struct.iter_unpack("<QII", self.contents(".rel.nv.constant4")),

@@ -44,7 +44,7 @@ class Symbol(NamedTuple):
     version: str | None = None
     weak: bool = False
     library: str | None = None
-    """For an undefined symbol with a version, the library that must define that version."""
+    """The library that must define the version of an undefined symbol, if it has one."""
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ _MAX_ADDRESS = 16 << 30
 class Pointer(NamedTuple):
     target: int
     offsets: tuple[int, ...]
-    """Where the file holds the address: in the pointer itself, and in any relocation's addend."""
+    """The file offsets of the address: the pointer itself, and any relocation's addend."""
 
 
 class _Segment(NamedTuple):

@@ -48,17 +48,17 @@ class Image:
     """`sass` is machine code. `lto` is input for the device linker, which the driver cannot run."""
     arch: Arch
     version: tuple[int, int]
-    """For PTX, its version: (9, 2)."""
+    """The PTX version of a PTX image, such as (9, 2)."""
     offset: int
-    """Of the image's header, in the file."""
+    """The file offset of the image's header."""
     header_size: int
     size: int
-    """Of header, payload and padding together."""
+    """The size of header, payload and padding together."""
     compression: Compression
     stored_size: int
-    """Of the payload as it lies in the file."""
+    """The size of the payload in the file."""
     plain_size: int
-    """Of the payload once decompressed."""
+    """The size of the decompressed payload."""
 
     def __str__(self) -> str:
         if self.kind == "ptx":
@@ -69,9 +69,9 @@ class Image:
 @dataclass(frozen=True)
 class Module:
     offset: int
-    """Of the container's header, in the file."""
+    """The file offset of the container's header."""
     size: int
-    """Of header and images, without the padding that follows."""
+    """The size of header and images, without the padding that follows."""
     images: tuple[Image, ...]
     objects: tuple["Module", ...] = ()
     """What nvlink made it from, if `read_linked_modules` read it."""

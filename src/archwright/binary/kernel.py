@@ -11,7 +11,7 @@ class Kernel:
     name: str
     """Mangled."""
     registers: int
-    """For each thread. 0 for PTX, whose registers are not assigned yet."""
+    """Registers per thread; 0 for PTX, whose registers are not assigned yet."""
     shared_bytes: int
     """Static shared memory, without the 1 KiB that sm_90 and later reserve in each block."""
     local_bytes: int

@@ -43,7 +43,7 @@ def is_system_library(soname: str) -> bool:
 
 
 def newest(versions: Iterable[str]) -> dict[str, Numbers]:
-    """Of symbol versions such as `GLIBC_2.17`, the newest of GLIBC, GLIBCXX, CXXABI and GCC."""
+    """The newest GLIBC, GLIBCXX, CXXABI and GCC among symbol versions such as `GLIBC_2.17`."""
     found: dict[str, Numbers] = {}
     for version in versions:
         if match := _VERSION.fullmatch(_NAMED_VERSIONS.get(version, version)):

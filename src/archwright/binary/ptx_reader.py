@@ -33,10 +33,10 @@ def ptx_kernels(text: bytes) -> Mapping[str, Kernel]:
 
     `registers` is 0, and the memory is what the text declares, before ptxas adds or removes any.
     """
-    return _Kernels(_COMMENT_OR_STRING.sub(b" ", text))
+    return _PtxKernels(_COMMENT_OR_STRING.sub(b" ", text))
 
 
-class _Kernels(Mapping[str, Kernel]):
+class _PtxKernels(Mapping[str, Kernel]):
     def __init__(self, text: bytes) -> None:
         self._text = text
         self._entries = {e[1].decode(): e for e in _ENTRY.finditer(text) if e[3] == b"{"}

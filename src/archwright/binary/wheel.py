@@ -92,7 +92,7 @@ class Wheel:
 
     @cached_property
     def tags(self) -> frozenset[Tag]:
-        """As the WHEEL file gives them."""
+        """The tags in the WHEEL file."""
         lines = self._headers("WHEEL").get_all("Tag", [])
         try:
             return frozenset(tag for line in lines for tag in parse_tag(str(line).strip()[:300]))
@@ -101,7 +101,7 @@ class Wheel:
 
     @property
     def install_tags(self) -> frozenset[Tag]:
-        """Those in the file's name, which installers go by; `tags` if it has been renamed."""
+        """The tags in the file name, which installers go by; `tags` if it has been renamed."""
         return self.tags_in(_COPY_MARK.sub("", self.path.name)) or self.tags
 
     def tags_in(self, file_name: str) -> frozenset[Tag]:
@@ -215,7 +215,7 @@ def require_installable_name(path: Path) -> None:
 
 
 def tag_text(tags: frozenset[Tag]) -> str:
-    """As a file's name spells them: `cp38-abi3-manylinux_2_28_aarch64`."""
+    """The tags as a file name spells them: `cp38-abi3-manylinux_2_28_aarch64`."""
     parts = zip(*((tag.interpreter, tag.abi, tag.platform) for tag in tags), strict=True)
     return "-".join(".".join(sorted(set(part))) for part in parts)
 

@@ -14,7 +14,7 @@ class ExitCode(IntEnum):
 
 
 class ArchwrightError(Exception):
-    """Work that was rightly asked for and failed."""
+    """A valid request that failed."""
 
     exit_code = ExitCode.FAILED
 

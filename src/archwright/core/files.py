@@ -41,7 +41,7 @@ def digest_of(value: object) -> str:
 
 
 def tree_digest(folder: Path, skip: Path | None = None) -> str:
-    """Of the names and contents of the files under `folder`, but for those under `skip`."""
+    """A digest of the names and contents of the files under `folder`, except under `skip`."""
     files = (path for path in folder.rglob("*") if "__pycache__" not in path.parts)
     kept = (path for path in files if not (skip and path.is_relative_to(skip)) and path.is_file())
     return digest_of({str(path.relative_to(folder)): sha256_file(path) for path in kept})

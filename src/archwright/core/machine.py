@@ -65,7 +65,7 @@ def usable_cores(root: Path = Path("/")) -> int:
 
 
 def usable_memory(root: Path = Path("/")) -> int:
-    """Bytes that we may use: what is available now, within every limit that applies."""
+    """The bytes that we may use: what is available now, within every limit that applies."""
     files = [
         *_group_files(root, "", "memory.max"),
         *_group_files(root, "", "memory.high"),

@@ -31,13 +31,13 @@ class Result(Model):
     model: str = ""
     """The model that was rehearsed."""
     arguments: str = ""
-    """Those that its rehearsal needed beyond `serve`'s own."""
+    """The vLLM arguments that its rehearsal needed beyond `serve`'s own."""
     wheel: Sha256 | None = None
     models: tuple[str, ...] = ()
-    """Those of `--models`; empty for the whole engine."""
+    """The names given to `--models`; empty for the whole engine."""
     lock: Sha256 | None = None
     patches: Sha256 | None = None
-    """With `lock`, the digests of what this was proven with. Format 1 has neither."""
+    """This and `lock` are the digests of what was proven. Format 1 has neither."""
 
     @property
     def subject(self) -> tuple[object, ...]:
@@ -59,7 +59,7 @@ class Result(Model):
         return self.subject == old.subject and (same_inputs or proven_again)
 
 
-class Record(Model):
+class SupportRecord(Model):
     format: int = 2
     results: tuple[Result, ...] = ()
 
@@ -80,8 +80,8 @@ def record_path() -> Path:
     return data_folder("recipes") / "results.json"
 
 
-def read_record(path: Path) -> Record:
-    return read_model(Record, path) if path.exists() else Record()
+def read_record(path: Path) -> SupportRecord:
+    return read_model(SupportRecord, path) if path.exists() else SupportRecord()
 
 
 def results_in(path: Path) -> list[Result]:
@@ -167,7 +167,7 @@ def _model(result: Result) -> str:
 
 
 def _machines(results: list[Result]) -> str:
-    """Such as `gpt-oss-20b, qwen3-vl on GB10, driver 580`."""
+    """A description such as `gpt-oss-20b, qwen3-vl on GB10, driver 580`."""
     parts = []
     for machine in sorted({result.on for result in results}):
         models = ", ".join(sorted({_model(r) for r in results if r.on == machine and r.model}))
@@ -175,7 +175,7 @@ def _machines(results: list[Result]) -> str:
     return "; ".join(parts)
 
 
-def support_rows(record: Record) -> list[dict[str, str]]:
+def support_rows(record: SupportRecord) -> list[dict[str, str]]:
     rows = []
     for recipe in (file.recipe for file in all_recipes()):
         results = [r for r in record.results if (r.arch, r.cpu) == (recipe.arch, recipe.cpu)]
@@ -187,7 +187,7 @@ def support_rows(record: Record) -> list[dict[str, str]]:
     return rows
 
 
-def support_table(record: Record) -> str:
+def support_table(record: SupportRecord) -> str:
     rows = support_rows(record)
     lines = [rows[0].keys(), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     cells = ([cell.replace("|", r"\|") for cell in line] for line in lines)

@@ -201,7 +201,7 @@ class Recipe(Model):
         return self.model_copy(update={"externals": placeless})
 
     def version(self, *labels: str, public: str | None = None) -> str:
-        """The wheel's version, such as `0.35.0+cu130.sm121a.1`, with any `labels` before the 1."""
+        """The wheel's version, such as `0.35.0+cu130.sm121a.2`, with any `labels` before the 2."""
         cuda = "cu" + self.cuda_release.replace(".", "")
         local = ".".join([cuda, self.target.label, *labels, str(self.revision)])
         return str(Version(f"{public or self.engine}+{local}"))

@@ -24,7 +24,7 @@ def is_offline() -> bool:
 
 
 def stored(pin: Pin) -> Path | None:
-    """Where the file is on this machine, if it is; its bytes are not checked."""
+    """The path of the file on this machine, if it is here; its bytes are not checked."""
     places = [cache.area("downloads") / pin.sha256 / pin.file]
     if folder := os.environ.get(FOLDER):
         places.insert(0, Path(folder).resolve() / (pin.subdir or "python") / pin.file)

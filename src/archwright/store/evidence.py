@@ -21,7 +21,7 @@ class Proof(Model):
     model: str = ""
     """The model that was rehearsed."""
     arguments: str = ""
-    """Those for vLLM, beyond `serve`'s own, without which the rehearsal could not tell."""
+    """The vLLM arguments, beyond `serve`'s own, that the rehearsal needed to reach a verdict."""
 
     @property
     def key(self) -> tuple[str, str, str]:
@@ -44,7 +44,7 @@ def proofs_of(wheel_sha256: str) -> tuple[Proof, ...]:
     except NewerFormatError:
         raise
     except InputError:
-        progress.note(f"{path} is damaged, so what it said of this wheel must be proven again")
+        progress.note(f"{path} is damaged, so this wheel's checks must be run again")
         with suppress(OSError):
             path.replace(path.with_suffix(".damaged"))
         return ()

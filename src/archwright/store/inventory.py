@@ -51,7 +51,7 @@ def _described(size: int, crc: int, executable: bool) -> str:
 
 
 def names_in(folder: Path) -> Iterator[str]:
-    """Its files and links."""
+    """The relative paths of the files and links in a folder."""
     waiting = [""]
     while waiting:
         inner = waiting.pop()

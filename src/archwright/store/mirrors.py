@@ -145,7 +145,7 @@ def with_credentials(link: str, index: str) -> str:
 
 
 def without_credentials(text: str) -> str:
-    """Without the passwords, conda tokens and signed queries of the addresses in it."""
+    """The text without the passwords, conda tokens and signed queries of its addresses."""
     text = re.sub(r"(?<=://)[^/\s]+@", "", text)
     text = re.sub(r"(?<=/t/)[^/\s]+(?=/)", "...", text)
     return re.sub(r"\?[\w-]+=\S*", "?...", text)

@@ -105,7 +105,7 @@ class _Download:
     furthest: int = 0
     """The most bytes that any try has reached."""
     heard: float = field(default_factory=time.monotonic)
-    """When the last byte came."""
+    """The time at which the last byte arrived."""
     ended: threading.Event = field(default_factory=threading.Event)
 
     def run(self) -> requests.Response:

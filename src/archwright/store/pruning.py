@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 
 from archwright.core.files import remove
 from archwright.store import cache, usage
-from archwright.store.usage import Entry
+from archwright.store.usage import CacheEntry
 
 RECORDS = frozenset({"costs", "evidence", "sources"})
 """These may not be had again by downloading or compiling, so they are pruned only when named."""
@@ -27,17 +27,17 @@ _RUN_LENGTH = 24 * _HOUR
 @dataclass(frozen=True)
 class Policy:
     areas: tuple[str, ...] = ()
-    """Empty for all but the records."""
+    """The areas to prune; empty means all except the records."""
     unused_for: float | None = None
-    """Seconds; entries unused for longer go."""
+    """Entries that have been unused for more seconds than this are deleted."""
     max_size: int | None = None
-    """Bytes; the least recently used go until the areas hold no more."""
+    """The least recently used entries are deleted until the areas fit in this many bytes."""
 
 
 @dataclass
 class Pruned:
-    removed: list[Entry] = field(default_factory=list)
-    in_use: list[Entry] = field(default_factory=list)
+    removed: list[CacheEntry] = field(default_factory=list)
+    in_use: list[CacheEntry] = field(default_factory=list)
 
 
 def prune(policy: Policy, *, dry_run: bool = False) -> Pruned:
@@ -47,7 +47,7 @@ def prune(policy: Policy, *, dry_run: bool = False) -> Pruned:
     size = sum(inode.size for inode in files)
     others_at_work = _any_lock_held()
 
-    def delete(entry: Entry, owner: Path) -> bool:
+    def delete(entry: CacheEntry, owner: Path) -> bool:
         nonlocal size
         with _held(owner) as free:
             if free and not dry_run:
@@ -74,7 +74,7 @@ def prune(policy: Policy, *, dry_run: bool = False) -> Pruned:
     return result
 
 
-def _owner(entry: Entry) -> Path:
+def _owner(entry: CacheEntry) -> Path:
     """The entry itself, or NAME for the leftover `.NAME.random.partial`."""
     if usage.is_leftover(entry.path):
         return entry.path.parent / entry.path.name[1:].rsplit(".", 2)[0]

@@ -19,17 +19,17 @@ class Inode(NamedTuple):
     device: int
     number: int
     size: int
-    """On the disk."""
+    """The bytes that it takes on the disk."""
     links: int
-    """In the cache or anywhere else."""
+    """Its number of hard links, in the cache or anywhere else."""
 
 
 @dataclass(frozen=True)
-class Entry:
+class CacheEntry:
     area: str
     path: Path
     used: float
-    """When it was last made or used, in seconds since the epoch."""
+    """The time at which it was last made or used, in seconds since the epoch."""
     files: Counter[Inode]
     """How many names it has for each."""
     leftovers: tuple[Path, ...]
@@ -50,7 +50,7 @@ def is_leftover(path: Path) -> bool:
     return path.name.startswith(".") and path.name.endswith(".partial")
 
 
-def entries_of(areas: Iterable[str]) -> list[Entry]:
+def entries_of(areas: Iterable[str]) -> list[CacheEntry]:
     found = []
     for name in areas:
         folder = cache.area(name)
@@ -61,7 +61,7 @@ def entries_of(areas: Iterable[str]) -> list[Entry]:
     return found
 
 
-def read_entry(area: str, path: Path) -> Entry:
+def read_entry(area: str, path: Path) -> CacheEntry:
     files: Counter[Inode] = Counter()
     leftovers = []
     used = path.lstat().st_mtime
@@ -73,7 +73,7 @@ def read_entry(area: str, path: Path) -> Entry:
         # Nothing marks these as used. Linking a file out of them sets its change time.
         if area in WHOLE_AREAS:
             used = max(used, status.st_ctime)
-    return Entry(area, path, used, files, tuple(leftovers))
+    return CacheEntry(area, path, used, files, tuple(leftovers))
 
 
 def _walk(path: str, depth: int) -> Iterator[tuple[str, int, os.stat_result]]:
@@ -87,23 +87,23 @@ def _walk(path: str, depth: int) -> Iterator[tuple[str, int, os.stat_result]]:
                 yield from _walk(child, depth + 1)
 
 
-def files_of(entries: Iterable[Entry]) -> Counter[Inode]:
+def files_of(entries: Iterable[CacheEntry]) -> Counter[Inode]:
     files: Counter[Inode] = Counter()
     for entry in entries:
         files.update(entry.files)
     return files
 
 
-def size_of(entries: Iterable[Entry]) -> int:
+def size_of(entries: Iterable[CacheEntry]) -> int:
     return sum(inode.size for inode in files_of(entries))
 
 
-def freeable(entries: Iterable[Entry]) -> int:
+def freeable(entries: Iterable[CacheEntry]) -> int:
     """The size of the files that have no name outside these entries."""
     return sum(inode.size for inode, names in files_of(entries).items() if names >= inode.links)
 
 
-def by_area(entries: list[Entry]) -> list[AreaUsage]:
+def by_area(entries: list[CacheEntry]) -> list[AreaUsage]:
     rows = []
     for name in dict.fromkeys(entry.area for entry in entries):
         own = [entry for entry in entries if entry.area == name]

@@ -56,7 +56,7 @@ class Advice:
 
     @property
     def build(self) -> str | None:
-        """None where there is no recipe for the GPU, or none to start one from."""
+        """The command that builds for the GPU; None if there is no recipe to use or start from."""
         releases = catalog.releases()
         engine = str(self.release or releases[0])
         if Version(engine) < Version(releases[-1]):
@@ -81,7 +81,7 @@ class Advice:
 
     @property
     def rehearse(self) -> str | None:
-        """None for a GPU of which only the architecture is known, and for a CUDA before 13."""
+        """The command that rehearses; None for a GPU known only by architecture, or CUDA 12."""
         if not self._gpu.startswith("--gpu") or max(cuda_majors(self.package), default=13) < 13:
             return None
         # Only a wheel that has a lock can be installed for a rehearsal.

@@ -95,7 +95,7 @@ def require_native(packages: Sequence[Package], machine: Machine) -> Iterator[Fi
     for state in ("jit", "refused"):
         images, names = _tally(packages, machine, state)
         if images:
-            message = f"Only PTX is there for {counted(len(images), 'module')}: {names}."
+            message = f"There is only PTX for {counted(len(images), 'module')}: {names}."
             yield Finding("not-native", "error", message, f"Compile them for {machine.arch.sm}.")
 
 
@@ -141,7 +141,7 @@ def doubts(packages: Sequence[Package], machine: Machine) -> Iterator[Finding]:
     ]
     if strange:
         message = (
-            f"Code that is neither PTX nor machine code was passed over in "
+            f"Code that is neither PTX nor machine code was skipped in "
             f"{counted(len(strange), 'module')}: {listed(strange)}."
         )
         yield Finding("unknown-gpu-code", "unchecked", message)

@@ -14,7 +14,7 @@ _INSTALLED_BESIDE = re.compile(r"^[^/]+\.data/(plat|pure)lib/")
 
 
 def installed_name(member: str) -> str:
-    """Where a wheel's member lies under site-packages."""
+    """The path of a wheel's member under site-packages."""
     return _INSTALLED_BESIDE.sub("", member)
 
 

@@ -24,7 +24,7 @@ TORCH = "libtorch_cpu.so"
 class Provider:
     elf: Elf
     torch: str | None = None
-    """For torch's main library, torch's version."""
+    """torch's version, if this is torch's main library."""
 
     @cached_property
     def names(self) -> frozenset[str]:
@@ -93,7 +93,7 @@ def _is_loaded(path: Path, place: Path) -> bool:
 
 
 def _provider(path: Path, member: str | None) -> Provider | None:
-    """None for a file that the loader would pass over, such as a linker script."""
+    """The library in a file; None if the loader would skip it, as with a linker script."""
     version_file = None
     try:
         if member is None:
@@ -110,7 +110,7 @@ def _provider(path: Path, member: str | None) -> Provider | None:
 
 
 def _host_runtime_folder() -> Path | None:
-    """Where this machine keeps its C library."""
+    """The folder of this machine's C library."""
     try:
         loaded = Path("/proc/self/maps").read_text(errors="replace")
     except OSError:

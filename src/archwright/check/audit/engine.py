@@ -7,7 +7,7 @@ from archwright.binary.demangle import qualified_name
 from archwright.binary.fatbin import Image
 from archwright.binary.placement import State
 from archwright.check.audit.advice import Advice
-from archwright.check.audit.families import Verdict, judge_families
+from archwright.check.audit.families import FamilyVerdict, judge_families
 from archwright.check.audit.inventory import Machine, Package
 from archwright.check.audit.kernels import matches
 from archwright.check.audit.messages import built_for, newer_driver, traps_unjudged, why_refused
@@ -27,7 +27,7 @@ class EngineResult:
 
 def judge_engine(package: Package, machine: Machine, wheel: str | None) -> EngineResult:
     """`wheel` is how the user would name the package to `archwright retarget`, if they can."""
-    judge = _Judge(package, machine, wheel)
+    judge = _EngineJudge(package, machine, wheel)
     first_use = tuple(
         FirstUseRow(entry.name, entry.work, entry.needs)
         for entry in package.kernels.first_use
@@ -55,7 +55,7 @@ def judge_engine(package: Package, machine: Machine, wheel: str | None) -> Engin
     )
 
 
-class _Judge:
+class _EngineJudge:
     def __init__(self, package: Package, machine: Machine, wheel: str | None) -> None:
         self.package, self.machine = package, machine
         self.verdicts = judge_families(package, package.kernels, machine)
@@ -64,7 +64,7 @@ class _Judge:
         self.advice = Advice(package, package.kernels, machine, wheel)
         self.models = Models(package, package.kernels, machine, self.verdicts, self.advice)
 
-    def ptx(self, state: State) -> tuple[list[Verdict], list[Image], str]:
+    def ptx(self, state: State) -> tuple[list[FamilyVerdict], list[Image], str]:
         """The families that have modules in a state, all images in it, and a list of both."""
         found = [each for each in self.called if each.having(state)]
         found.sort(key=lambda verdict: -len(verdict.having(state)))
@@ -93,7 +93,12 @@ class _Judge:
             yield Finding("ptx-jit", "warning", message, f"{native}.")
 
     def fault(
-        self, code: str, severity: Severity, what: str, verdicts: list[Verdict], names: list[str]
+        self,
+        code: str,
+        severity: Severity,
+        what: str,
+        verdicts: list[FamilyVerdict],
+        names: list[str],
     ) -> Finding:
         models, ways = self.models.affected(verdicts)
         gpu = self.machine.gpu.name
@@ -123,7 +128,7 @@ class _Judge:
             severity: Severity = "error" if sure else "warning"
             yield self.fault("kernel-missing", severity, "are not in this build", verdicts, gaps)
 
-    def is_inherited(self, verdict: Verdict) -> bool:
+    def is_inherited(self, verdict: FamilyVerdict) -> bool:
         """Whether its traps are those of the release's own PTX, which no ptxas can cure."""
         manifest = self.package.manifest
         from_ptx = (manifest and manifest.made_by == "retarget") or all(

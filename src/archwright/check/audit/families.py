@@ -20,7 +20,7 @@ class Member:
     placement: Placement
     kernels: tuple[str, ...]
     traps: tuple[str, ...]
-    """Those of its kernels that only trap, but for those that are written for other GPUs."""
+    """Its kernels that only trap, except those written for other GPUs."""
     broken: bool
     """Whether the engine is sure to launch one of `traps`."""
     foreign: bool
@@ -28,7 +28,7 @@ class Member:
 
 
 @dataclass
-class Verdict:
+class FamilyVerdict:
     id: str
     family: Family
     called: bool
@@ -77,10 +77,12 @@ class Verdict:
         return FamilyRow(self.id, self.family.name, self.status, counts)
 
 
-def judge_families(package: Package, kernels: Kernels, machine: Machine) -> dict[str, Verdict]:
+def judge_families(
+    package: Package, kernels: Kernels, machine: Machine
+) -> dict[str, FamilyVerdict]:
     families = {**kernels.families, OTHER: Family(name="Other kernels")}
     verdicts = {
-        name: Verdict(name, family, family.holds_on(machine.gpu.capability))
+        name: FamilyVerdict(name, family, family.holds_on(machine.gpu.capability))
         for name, family in families.items()
     }
     unreachable = package.manifest.unreachable if package.manifest else ()
@@ -129,7 +131,7 @@ def _home(kernels: Kernels, library: str, names: str) -> tuple[str, str]:
     return OTHER, OTHER
 
 
-def _lacking(verdict: Verdict) -> list[Member]:
+def _lacking(verdict: FamilyVerdict) -> list[Member]:
     served = {
         each.part
         for each in verdict.members
@@ -144,7 +146,7 @@ def _lacking(verdict: Verdict) -> list[Member]:
 
 
 def _allow_left_out_kernels(
-    verdict: Verdict, package: Package, kernels: Kernels, machine: Machine
+    verdict: FamilyVerdict, package: Package, kernels: Kernels, machine: Machine
 ) -> None:
     """A wheel made for some models may lack what they do not use, and says so in its manifest."""
     manifest = package.manifest

@@ -49,11 +49,11 @@ class Machine:
 @dataclass(frozen=True)
 class Library:
     path: str
-    """Relative to the wheel or folder."""
+    """The path within the wheel or folder."""
     elf: Elf
     modules: tuple[Module, ...]
     bodies: tuple[Bodies, ...] = ()
-    """For each module, if the library is a subject's and not NVIDIA's."""
+    """Each module's kernel bodies, if the library is being audited and is not NVIDIA's."""
     static_cuda: int | None = None
     """The major version of a CUDA runtime that is linked into it."""
 
@@ -75,9 +75,9 @@ class Package:
     """Platform tags."""
     manifest: Manifest | None = None
     whole: bool = True
-    """False for loose files, where a library that is not there may lie elsewhere."""
+    """Whether all its files are here. A library that loose files lack may be elsewhere."""
     subject: bool = True
-    """False for the packages of an environment that merely lie beside what is audited."""
+    """Whether it is being audited, and is not merely installed beside the target."""
     contents: Contents = field(default_factory=Contents)
     libraries: list[Library] = field(default_factory=list)
     loose: list[Module] = field(default_factory=list)

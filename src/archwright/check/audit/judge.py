@@ -124,7 +124,7 @@ def _first_driver(gpu: Gpu, subjects: Sequence[Package]) -> Driver:
 
 
 def _surroundings(target: Path, is_wheel: bool) -> list[Path]:
-    """Where an installed target's dependencies lie."""
+    """The folders of an installed target's dependencies."""
     if is_wheel:
         return []
     if target.is_dir() and site_folders(target):

@@ -32,7 +32,7 @@ class Family(OnGpus):
     libraries: tuple[str, ...] = ()
     """Patterns of file names. Every module of such a library belongs to the family."""
     parts: dict[str, re.Pattern[str]] = {}  # noqa: RUF012 (pydantic copies defaults)
-    """By name, expressions that are searched for in a module's mangled kernel names."""
+    """A pattern for each named part, searched for in a module's mangled kernel names."""
     variants: tuple[str, ...] = ()
     """A module built for these capabilities alone is one of several versions of its part."""
     required: bool = False
@@ -50,7 +50,7 @@ class Family(OnGpus):
 
 class Use(OnGpus):
     family: str | None = None
-    """None where the engine selects a kernel that the release does not have for these GPUs."""
+    """The family that the engine selects; None if the release has none for these GPUs."""
     work: str
     """What the model does with the family."""
     unless: str | None = None
@@ -110,7 +110,7 @@ class Kernels(Model):
         return any(fnmatchcase(library, pattern) for pattern in self.libraries)
 
     def is_written_for(self, kernel: str, capability: Capability) -> bool | None:
-        """None if the kernel's name does not say which GPUs it is for."""
+        """Whether a kernel is meant for this GPU; None if its name does not say."""
         found = next((each for each in self.generations if each.kernel.search(kernel)), None)
         return found.holds_on(capability) if found else None
 

@@ -17,7 +17,7 @@ _LOADS_GLOBALLY = re.compile(rb"RTLD_GLOBAL")
 
 
 def own_libraries(package: Package) -> dict[str, Library]:
-    """By file name and by soname."""
+    """A package's libraries, by file name and by soname."""
     by_soname = {each.elf.soname: each for each in package.libraries if each.elf.soname}
     return by_soname | {each.name: each for each in package.libraries}
 

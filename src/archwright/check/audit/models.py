@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from archwright.check.audit.advice import Advice
-from archwright.check.audit.families import Verdict
+from archwright.check.audit.families import FamilyVerdict
 from archwright.check.audit.inventory import Machine, Package
 from archwright.check.audit.kernels import Kernels, Use
 from archwright.check.audit.report import FamilyStatus, ModelRow, ModelStatus
@@ -22,7 +22,7 @@ class Models:
     package: Package
     kernels: Kernels
     machine: Machine
-    verdicts: dict[str, Verdict]
+    verdicts: dict[str, FamilyVerdict]
     advice: Advice
 
     @property
@@ -77,7 +77,7 @@ class Models:
             if any(use.family in wanted for use in self.uses(model))
         ]
 
-    def affected(self, verdicts: Iterable[Verdict]) -> tuple[str, str]:
+    def affected(self, verdicts: Iterable[FamilyVerdict]) -> tuple[str, str]:
         """A sentence that names the models which use these families, and one with ways round."""
         rows = self._using(verdict.id for verdict in verdicts)
         names = f" Affected models: {listed(row.name for row in rows)}." if rows else ""

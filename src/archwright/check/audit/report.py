@@ -65,12 +65,12 @@ class FirstUseRow:
 class AuditReport:
     target: str
     subject: str
-    """Such as `vllm 0.35.0`."""
+    """The name of what was audited, such as `vllm 0.35.0`."""
     machine: Machine
     driver_assumed: bool
     libraries: tuple[LibraryRow, ...]
     families: tuple[FamilyRow, ...]
-    """With `models` and `first_use`, empty unless the target holds the engine."""
+    """The kernel families. Like `models` and `first_use`, empty unless the target has vLLM."""
     models: tuple[ModelRow, ...]
     first_use: tuple[FirstUseRow, ...]
     findings: tuple[Finding, ...]

@@ -35,6 +35,6 @@ def supplier_of(symbol: str) -> str | None:
 
 
 def may_define(soname: str, symbol: str) -> bool:
-    """False if the library is a well-known one, whose symbols are named otherwise."""
+    """Whether the library may define the symbol, going by well-known libraries' naming."""
     known = next((each for each in _table().plain if each.libraries.match(soname)), None)
     return known is None or bool(known.symbols.match(qualified_name(symbol)))

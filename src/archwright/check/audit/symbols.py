@@ -67,7 +67,7 @@ def _check_subject(
 
 
 def _torch_mismatches(package: Package, dependencies: Dependencies) -> Iterator[Finding]:
-    """Of a bystander, the one fault that is common and that takes the engine down with it."""
+    """For an unrelated library, report only the common fault, which also stops the engine."""
     for library in _loaded(package, dependencies):
         closure = dependencies.closure(library, {})
         if lost := [
@@ -122,7 +122,7 @@ def _unresolved(library: Library, providers: list[Provider]) -> list[Symbol]:
 
 
 def _possible_supplier(symbol: Symbol, library: Library, closure: Closure) -> str | None:
-    """What might supply a symbol, of the things that are not at hand."""
+    """What might supply a symbol, of the things that are not available."""
     if symbol.library:
         at_hand = symbol.library not in closure.missing
         return None if at_hand else owner_of(symbol.library) or symbol.library
@@ -148,7 +148,9 @@ def _undefined(library: Library, symbols: list[Symbol], closure: Closure) -> Ite
         "architecture gate. For vLLM, `archwright plan` names the caller and the gate."
     )
     inferred = "torch" in map(owner_of, closure.missing)
-    aside = " torch is not at hand, but the name is in none of its namespaces." if inferred else ""
+    aside = (
+        " torch is not available, but the name is in none of its namespaces." if inferred else ""
+    )
     for symbol in symbols[:MAX_NAMED]:
         plain = demangle(symbol.name)
         shown = plain if plain == symbol.name else f"{plain} [{symbol.name}]"
@@ -168,7 +170,7 @@ def _versions(library: Library, closure: Closure) -> Iterator[Finding]:
             and provider.elf.versions_defined
             and version not in provider.elf.versions_defined
         ):
-            message = f"{library.path} needs {version} of {soname}, which the one at hand lacks."
+            message = f"{library.path} needs {version} of {soname}, which the available one lacks."
             yield Finding("symbol-version", "error", message, f"Install a newer {soname}.")
 
 
@@ -178,5 +180,5 @@ def _not_checked(unchecked: dict[str, set[str]]) -> Finding:
     fix = None
     if "torch" in unchecked:
         fix = "Pass --fetch-torch, or --libraries with the environment that it will run in."
-    message = f"Symbols expected from libraries that are not at hand, or not linked: {suppliers}."
+    message = f"Symbols expected from libraries that are not available, or not linked: {suppliers}."
     return Finding("symbols-unchecked", "unchecked", message, fix)

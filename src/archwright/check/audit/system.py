@@ -35,7 +35,7 @@ def _linked_majors(package: Package) -> set[int]:
 
 
 def cuda_majors(package: Package) -> set[int]:
-    """Of the CUDA libraries that it needs, and of the runtimes that are linked into it."""
+    """The major versions of the CUDA libraries that it needs or has linked in."""
     static = {library.static_cuda for library in package.libraries if library.static_cuda}
     return _linked_majors(package) | static
 
@@ -70,7 +70,7 @@ def check_cuda(package: Package, dependencies: Dependencies) -> Iterator[Finding
     of_torch = _majors(torch.elf.needed) if torch else set()
     at_hand = of_torch or _majors(dependencies.sonames())
     if at_hand and not at_hand & majors:
-        what = "the torch at hand is" if of_torch else "the CUDA libraries at hand are"
+        what = "the available torch is" if of_torch else "the available CUDA libraries are"
         message = f"{built}, and {what} for CUDA {max(at_hand)}."
         fix = (
             f"Install torch and CUDA's libraries for CUDA {needed}, or a build for {max(at_hand)}."
@@ -79,7 +79,7 @@ def check_cuda(package: Package, dependencies: Dependencies) -> Iterator[Finding
 
 
 def check_installed(package: Package, dependencies: Dependencies) -> Iterator[Finding]:
-    """In an environment, the libraries of torch and CUDA that a package links should be there."""
+    """Report the torch and CUDA libraries that a package links and its environment lacks."""
     missing = [
         soname
         for library in package.libraries

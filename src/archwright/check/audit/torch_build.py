@@ -1,4 +1,4 @@
-"""Compares the torch that a package was built for with the torch at hand."""
+"""Compares the torch that a package was built for with the available torch."""
 
 from collections.abc import Iterator, Sequence
 
@@ -35,9 +35,9 @@ def abi_finding(
     symbols: Sequence[Symbol],
     closure: Closure,
 ) -> Finding:
-    """For symbols in torch's namespaces that the torch at hand does not have."""
+    """The finding for symbols in torch's namespaces that the available torch lacks."""
     version = closure.found[TORCH].torch if TORCH in closure.found else None
-    at_hand = f"torch {version}" if version else "the one at hand"
+    at_hand = f"torch {version}" if version else "the available one"
     names = listed(map(demangle, sorted(symbol.name for symbol in symbols)), 3)
     message = (
         f"{library.path} was built against another torch: {at_hand} "
@@ -80,5 +80,5 @@ def check_torch_version(
     wanted = torch_requirement(package, cpu)
     torch = dependencies.find(TORCH, cpu) if wanted else None
     if wanted and torch and torch.torch and not _allows(wanted, torch.torch):
-        message = f"{package} asks for {wanted}, and the torch at hand is {torch.torch}."
+        message = f"{package} asks for {wanted}, and the available torch is {torch.torch}."
         yield Finding("torch-version", "warning", message, f"Install {wanted}.")

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from archwright.check.diagnose import diagnose_text
 from archwright.check.doctor.installation import release
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 
 _HEADERS = ("cuda_runtime.h", "cublasLt.h", "curand_kernel.h", "nvrtc.h")
@@ -15,7 +15,7 @@ _SUPPLIED = "or use `archwright install`, which supplies it"
 _COMPLETE = f"Set CUDA_HOME to a complete toolkit of torch's CUDA version, {_SUPPLIED}."
 
 
-def _compiler(subject: Subject, variable: str, *names: str) -> list[str]:
+def _compiler(subject: CheckContext, variable: str, *names: str) -> list[str]:
     """The command that a variable or PATH gives, or none."""
     installation = subject.installation
     if value := installation.variables.get(variable):
@@ -34,7 +34,7 @@ def _first_error(output: str) -> str:
     return shown[0] if shown else output[-200:] or "it prints nothing"
 
 
-def check_host_compilers(subject: Subject) -> Observations:
+def check_host_compilers(subject: CheckContext) -> Observations:
     installation = subject.installation
     has_headers = (installation.include / "Python.h").is_file()
     if not has_headers:
@@ -66,7 +66,7 @@ def check_host_compilers(subject: Subject) -> Observations:
             yield Finding("compiler-fails", "error", message, fix)
 
 
-def check_cuda_compiler(subject: Subject) -> Observations:
+def check_cuda_compiler(subject: CheckContext) -> Observations:
     installation, home = subject.installation, subject.installation.cuda_home
     if "flashinfer-python" in installation.packages and not installation.which("ninja"):
         message = "There is no ninja, which FlashInfer builds its kernels with."

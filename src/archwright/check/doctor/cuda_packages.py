@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from archwright.check.doctor.installation import Distribution, Installation, release
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.gpu.facts import Version, dotted
 
@@ -27,7 +27,7 @@ def _by_component(installation: Installation) -> dict[str, list[Distribution]]:
     return components
 
 
-def check_cuda_packages(subject: Subject) -> Iterator[Finding]:
+def check_cuda_packages(subject: CheckContext) -> Iterator[Finding]:
     installation, cuda = subject.installation, subject.installation.torch_cuda
     components = _by_component(installation)
     for component in _ONE_FOLDER:
@@ -89,7 +89,7 @@ def _overwritten(installation: Installation, component: str, copies: list[Distri
     )
 
 
-def check_nccl(subject: Subject) -> Observations:
+def check_nccl(subject: CheckContext) -> Observations:
     installation, variables = subject.installation, subject.installation.variables
     bundled = [
         site / folder / _NCCL
@@ -124,7 +124,7 @@ def check_nccl(subject: Subject) -> Observations:
         yield Finding(
             "nccl-doubled",
             "warning",
-            f"Different copies of NCCL are in reach: {', '.join(map(str, copies))}. "
+            f"Different copies of NCCL can be loaded: {', '.join(map(str, copies))}. "
             "If torch and vLLM load different ones, runs on several GPUs can hang.",
             "Keep one: take the others off LD_LIBRARY_PATH, LD_PRELOAD and VLLM_NCCL_SO_PATH, "
             "or make them links to one file.",

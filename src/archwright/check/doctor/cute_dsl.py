@@ -6,7 +6,7 @@ from pathlib import Path
 
 from archwright.binary.record import RecordEntry, matches, read_record
 from archwright.check.doctor.installation import Distribution
-from archwright.check.doctor.subject import Subject
+from archwright.check.doctor.subject import CheckContext
 from archwright.core.findings import Finding
 from archwright.core.text import counted, listed
 
@@ -38,7 +38,7 @@ def _faults(parts: list[Distribution], winner: Distribution) -> Iterator[str]:
         yield f"{counted(len(wrong), 'file')} missing or from another wheel, such as {example}"
 
 
-def check_cute_dsl(subject: Subject) -> Iterator[Finding]:
+def check_cute_dsl(subject: CheckContext) -> Iterator[Finding]:
     installation = subject.installation
     parts = [each for name, each in sorted(installation.packages.items()) if name.startswith(NAME)]
     if not parts:

@@ -12,7 +12,7 @@ from archwright.check.audit.dependencies import host_runtimes
 from archwright.check.audit.loose import binaries_under
 from archwright.check.diagnose import diagnose_text
 from archwright.check.doctor.installation import Distribution, release, run_probe
-from archwright.check.doctor.subject import Fact, Observations, OutOfTimeError, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations, OutOfTimeError
 from archwright.core.findings import Finding
 from archwright.core.machine import parse_cpu
 
@@ -30,7 +30,7 @@ def _alone(engine: Distribution, folder: Path) -> Path:
     return folder
 
 
-def check_engine(subject: Subject) -> Observations:
+def check_engine(subject: CheckContext) -> Observations:
     installation = subject.installation
     if not (engine := installation.packages.get("vllm")):
         message = f"vLLM is not installed for {installation.python}."
@@ -69,7 +69,7 @@ def check_engine(subject: Subject) -> Observations:
         yield replace(first, message=first.message + more, fix=fix)
 
 
-def _steps(subject: Subject) -> list[str]:
+def _steps(subject: CheckContext) -> list[str]:
     """The quick ones first. The extensions link to the driver, so they load only beside one."""
     installation = subject.installation
     engine = installation.packages.get("vllm")
@@ -86,7 +86,7 @@ def _describe(step: str) -> str:
     return f"Loading {Path(step).name}" if step.endswith(".so") else f"Importing {step}"
 
 
-def check_imports(subject: Subject) -> Iterator[Finding]:
+def check_imports(subject: CheckContext) -> Iterator[Finding]:
     if not (steps := _steps(subject)):
         return
     python = subject.installation.python

@@ -25,7 +25,7 @@ from archwright.check.doctor import (
 from archwright.check.doctor.compare import differences
 from archwright.check.doctor.installation import describe
 from archwright.check.doctor.report import Facts, Report
-from archwright.check.doctor.subject import Fact, OutOfTimeError, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, OutOfTimeError
 from archwright.core.errors import ArchwrightError
 from archwright.core.findings import Finding, Severity
 from archwright.core.secrets import mask
@@ -36,7 +36,7 @@ TIME_LIMIT = 120.0
 _OVERHEAD = 2.0
 """Seconds of the limit that are kept for starting up and printing."""
 
-Check = Callable[[Subject], Iterable[Finding | Fact]]
+Check = Callable[[CheckContext], Iterable[Finding | Fact]]
 CHECKS: dict[str, Check] = {
     "GPU and driver": machine.check_gpu,
     "torch": torch_build.check_torch,
@@ -70,7 +70,7 @@ class _Run:
     error: Exception | None = None
     finished: bool = False
 
-    def start(self, check: Check, subject: Subject) -> threading.Thread:
+    def start(self, check: Check, subject: CheckContext) -> threading.Thread:
         def work() -> None:
             try:
                 for observation in check(subject):
@@ -91,7 +91,7 @@ class _Run:
             fix = f"Run again with --timeout {min(3600, max(120, 4 * limit)):g}."
             return Finding("out-of-time", "unchecked", message, fix)
         if isinstance(self.error, ArchwrightError):
-            message = f"The check of {self.name} met a damaged file: {self.error.message}"
+            message = f"The check of {self.name} found a damaged file: {self.error.message}"
             return Finding("damaged", "error", message, "Reinstall the package that holds it.")
         if isinstance(self.error, OSError):
             message = f"The check of {self.name} could not read what it needs: {self.error}"
@@ -115,7 +115,7 @@ def examine(
         gpu, driver = gpu or first.gpu, driver or first.loaded_driver
     with tempfile.TemporaryDirectory(prefix="archwright-", ignore_cleanup_errors=True) as folder:
         installation = describe(python, Path(folder), limit)
-        subject = Subject(installation, gpu, driver, installed, Path(folder), deadline)
+        subject = CheckContext(installation, gpu, driver, installed, Path(folder), deadline)
         runs = [_Run(name) for name in CHECKS]
         for thread in [run.start(CHECKS[run.name], subject) for run in runs]:
             thread.join(max(0, deadline + 0.2 - time.monotonic()))

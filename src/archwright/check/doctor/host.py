@@ -6,7 +6,7 @@ import struct
 from collections.abc import Iterator
 from pathlib import Path
 
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.core.models import read_toml
 from archwright.core.text import listed
@@ -29,7 +29,7 @@ def _text(path: str | Path) -> str:
     return file.read_text(errors="replace").strip() if file.is_file() else ""
 
 
-def check_container_runtime(_: Subject) -> Observations:
+def check_container_runtime(_: CheckContext) -> Observations:
     path = ROOT / "etc/nvidia-container-runtime/config.toml"
     if not path.is_file():
         return
@@ -49,7 +49,7 @@ def check_container_runtime(_: Subject) -> Observations:
         )
 
 
-def check_pinned_memory(subject: Subject) -> Iterator[Finding]:
+def check_pinned_memory(subject: CheckContext) -> Iterator[Finding]:
     """Asks the installed vLLM's source, since what it does on WSL2 differs by release."""
     engine, variables = subject.installation.packages.get("vllm"), subject.installation.variables
     if not engine or "microsoft" not in _text("proc/sys/kernel/osrelease").lower():
@@ -83,14 +83,14 @@ def _redirects(bridge: Path) -> bool | None:
     return False
 
 
-def _linked(subject: Subject) -> bool:
+def _linked(subject: CheckContext) -> bool:
     """Whether NVLink joins every pair of GPUs, so that their traffic avoids PCIe."""
     ok, table = subject.run("nvidia-smi", "topo", "-m")
     count = len(subject.installed_gpus)
     return ok and len(re.findall(r"\bNV\d+\b", table)) >= count * (count - 1)
 
 
-def check_peer_to_peer(subject: Subject) -> Iterator[Finding]:
+def check_peer_to_peer(subject: CheckContext) -> Iterator[Finding]:
     if len(subject.installed_gpus) < 2 or _linked(subject):
         return
     gpus = [
@@ -120,7 +120,7 @@ def check_peer_to_peer(subject: Subject) -> Iterator[Finding]:
         yield Finding("peer-to-peer-unknown", "unchecked", message, "Run as root on the host.")
 
 
-def check_rdma(_: Subject) -> Iterator[Finding]:
+def check_rdma(_: CheckContext) -> Iterator[Finding]:
     if not any((ROOT / "sys/class/infiniband").glob("*")):
         return
     memory = dict(re.findall(r"(?m)^(Cma\w+): +(\d+)", _text("proc/meminfo")))

@@ -56,12 +56,12 @@ class Installation:
     scripts: Path
     include: Path
     variables: dict[str, str]
-    """As a program in this environment sees them, after any start-up hook."""
+    """The variables that a program in this environment sees, after any start-up hook."""
     distributions: tuple[Distribution, ...]
 
     @cached_property
     def packages(self) -> dict[str, Distribution]:
-        """Of two with one name, the one that Python finds first."""
+        """The distributions by name. Where two share one, the first on the path counts."""
         return {each.name: each for each in reversed(self.distributions)}
 
     @cached_property

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import psutil
 
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.gpu.facts import dotted
 
@@ -14,7 +14,7 @@ SHARED_MEMORY = Path("/dev/shm")
 MIN_SHARED_BYTES = 1 << 30
 
 
-def check_gpu(subject: Subject) -> Observations:
+def check_gpu(subject: CheckContext) -> Observations:
     yield Fact("machine", "kernel", platform.release())
     yield Fact("machine", "glibc", platform.libc_ver()[1])
     yield Fact("machine", "memory", f"{psutil.virtual_memory().total / (1 << 30):.0f} GiB")
@@ -40,7 +40,7 @@ def check_gpu(subject: Subject) -> Observations:
         yield Finding("other-gpus", "unchecked", message, "Run again with --gpu for each kind.")
 
 
-def _no_gpu(subject: Subject) -> Finding:
+def _no_gpu(subject: CheckContext) -> Finding:
     program = shutil.which("nvidia-smi")
     said = subject.run(program, "-L")[1].partition("\n")[0] if program else ""
     why = f"nvidia-smi says: {said or 'nothing'}" if program else "there is no nvidia-smi"
@@ -53,7 +53,7 @@ def _no_gpu(subject: Subject) -> Finding:
     )
 
 
-def check_shared_memory(_: Subject) -> Observations:
+def check_shared_memory(_: CheckContext) -> Observations:
     usage = shutil.disk_usage(SHARED_MEMORY) if SHARED_MEMORY.is_dir() else None
     yield Fact("machine", "/dev/shm", f"{usage.total >> 20:,} MiB" if usage else "none")
     free = usage.free if usage else 0

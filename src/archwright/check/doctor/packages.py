@@ -9,7 +9,7 @@ from packaging.requirements import Requirement
 from packaging.version import InvalidVersion, Version
 
 from archwright.check.doctor.installation import Distribution, Installation
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.core.text import listed
 
@@ -33,7 +33,7 @@ def _fingerprint(distribution: Distribution) -> str | None:
     return hashlib.sha256(b"\n".join(own)).hexdigest()[:16] if own else None
 
 
-def check_requirements(subject: Subject) -> Observations:
+def check_requirements(subject: CheckContext) -> Observations:
     installation, packages = subject.installation, subject.installation.packages
     yield Fact("python", "version", installation.version)
     yield Fact("python", "CPU", installation.cpu)
@@ -55,7 +55,7 @@ def check_requirements(subject: Subject) -> Observations:
             if each.name not in (*TRITONS, "torch")
         ]
         if missing := [each for each in wanted if each.name not in packages]:
-            message = f"{packages[owner]} needs what is not installed: {listed(missing, _NAMED)}."
+            message = f"{packages[owner]} needs missing packages: {listed(missing, _NAMED)}."
             yield Finding("requirement-missing", "error", message, _install(installation, missing))
         wanted += [each for each in installation.requirements(owner) if each.name == "torch"]
         present = (each for each in wanted if each.name in packages)
@@ -71,7 +71,7 @@ def _install(installation: Installation, wanted: list[Requirement]) -> str:
     return f"Run {installation.pip('install', *wanted)}."
 
 
-def check_triton(subject: Subject) -> Iterator[Finding]:
+def check_triton(subject: CheckContext) -> Iterator[Finding]:
     installation, packages = subject.installation, subject.installation.packages
     installed = [packages[name] for name in TRITONS if name in packages]
     pin = next((each for each in installation.requirements("torch") if each.name in TRITONS), None)
@@ -93,7 +93,7 @@ def check_triton(subject: Subject) -> Iterator[Finding]:
         yield Finding("triton-mismatch", "error", message, f"Run {install}.")
 
 
-def check_flashinfer(subject: Subject) -> Iterator[Finding]:
+def check_flashinfer(subject: CheckContext) -> Iterator[Finding]:
     installation = subject.installation
     flashinfer, cuda = installation.packages.get("flashinfer-python"), installation.torch_cuda
     for name, companion in sorted(installation.packages.items()):

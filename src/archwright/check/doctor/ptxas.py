@@ -6,7 +6,7 @@ from pathlib import Path
 
 from archwright.check.doctor.installation import release
 from archwright.check.doctor.packages import TRITONS
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.gpu.arch import Arch
 
@@ -14,12 +14,12 @@ _GENERAL, _BLACKWELL = "TRITON_PTXAS_PATH", "TRITON_PTXAS_BLACKWELL_PATH"
 _PTX = ".version 7.0\n.target sm_75\n.address_size 64\n.visible .entry empty()\n{\nret;\n}\n"
 
 
-def _version(subject: Subject, ptxas: Path) -> str | None:
+def _version(subject: CheckContext, ptxas: Path) -> str | None:
     found = re.search(r"release (\d+\.\d+)", subject.run(ptxas, "--version")[1])
     return found[1] if found else None
 
 
-def _refusal(subject: Subject, ptxas: Path, version: str, arch: Arch) -> str | None:
+def _refusal(subject: CheckContext, ptxas: Path, version: str, arch: Arch) -> str | None:
     source = subject.scratch / "empty.ptx"
     source.write_text(_PTX)
     ok, output = subject.run(ptxas, f"--gpu-name={arch.sm}", source, "-o", "empty.cubin")
@@ -31,7 +31,7 @@ def _refusal(subject: Subject, ptxas: Path, version: str, arch: Arch) -> str | N
     return None
 
 
-def check_ptxas(subject: Subject) -> Observations:
+def check_ptxas(subject: CheckContext) -> Observations:
     installation, arch = subject.installation, subject.arch
     triton = next(filter(None, map(installation.packages.get, TRITONS)), None)
     if not (triton and arch):
@@ -80,7 +80,7 @@ def check_ptxas(subject: Subject) -> Observations:
             yield Finding("ptxas-unfit", "error", message, fix)
 
 
-def _point_at(subject: Subject, arch: Arch, variable: str, fit: list[Path]) -> str:
+def _point_at(subject: CheckContext, arch: Arch, variable: str, fit: list[Path]) -> str:
     installation = subject.installation
     others = [path for site in installation.sites for path in site.glob("nvidia/*/bin/ptxas")]
     if home := installation.cuda_home:

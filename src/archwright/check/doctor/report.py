@@ -61,7 +61,7 @@ class Report(Model):
         ]
 
     def to_markdown(self) -> str:
-        """Without the host's name, and with `~` for the home folder."""
+        """The report without the host's name, and with `~` for the home folder."""
         findings = []
         for finding in self.findings:
             findings.append(f"{finding.severity} [{finding.code}] {finding.message}")

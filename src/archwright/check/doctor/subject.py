@@ -16,7 +16,7 @@ from archwright.gpu.detect import InstalledGpu
 
 
 class Fact(NamedTuple):
-    """Something that is so, for the report and for comparing machines."""
+    """An observed value, for the report and for comparing machines."""
 
     section: str
     name: str
@@ -31,16 +31,16 @@ class OutOfTimeError(Exception):
 
 
 @dataclass(frozen=True)
-class Subject:
+class CheckContext:
     installation: Installation
     gpu: Gpu | None
-    """The one to judge for: named by the user, or else this machine's first."""
+    """The GPU to judge for: named by the user, or else this machine's first."""
     driver: Driver | None
-    """None unless it was named or detected."""
+    """The driver to judge for; None unless it was named or detected."""
     installed_gpus: tuple[InstalledGpu, ...]
     scratch: Path
     deadline: float
-    """On the clock of `time.monotonic`."""
+    """The `time.monotonic` value at which the checks must end."""
 
     @property
     def seconds_left(self) -> float:

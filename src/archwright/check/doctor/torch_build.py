@@ -4,7 +4,7 @@ import shlex
 
 from archwright.binary.fatbin import read_modules
 from archwright.binary.placement import place
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.gpu.catalog import driver_for_cuda, find_driver
 from archwright.gpu.facts import dotted
@@ -12,7 +12,7 @@ from archwright.gpu.facts import dotted
 _LOCKED = "or make a locked environment with `archwright install`"
 
 
-def check_torch(subject: Subject) -> Observations:
+def check_torch(subject: CheckContext) -> Observations:
     installation, gpu, driver = subject.installation, subject.gpu, subject.driver
     torch, cuda = installation.packages.get("torch"), installation.torch_cuda
     wanted = [str(each) for each in installation.requirements("vllm") if each.name == "torch"]

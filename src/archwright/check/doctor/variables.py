@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from archwright.check.doctor.installation import interpreter_of
-from archwright.check.doctor.subject import Fact, Observations, Subject
+from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.core.secrets import MASK, mask
 from archwright.core.text import listed
@@ -35,7 +35,7 @@ def _covers(arch_list: str, capability: Capability) -> bool:
     )
 
 
-def check_variables(subject: Subject) -> Observations:
+def check_variables(subject: CheckContext) -> Observations:
     variables, gpu = subject.installation.variables, subject.gpu
     for name, value in variables.items():
         if _REPORTED.fullmatch(name):
@@ -51,7 +51,7 @@ def check_variables(subject: Subject) -> Observations:
         yield Finding("stale-variable", "error", message, "Run `unset CUDA_VISIBLE_DEVICES`.")
 
 
-def check_library_path(subject: Subject) -> Iterator[Finding]:
+def check_library_path(subject: CheckContext) -> Iterator[Finding]:
     installation, cuda = subject.installation, subject.installation.torch_cuda
     entries = list(filter(None, installation.variables.get("LD_LIBRARY_PATH", "").split(":")))
     own = {
@@ -85,11 +85,11 @@ def check_library_path(subject: Subject) -> Iterator[Finding]:
             message = f"{holds} CUDA {max(runtimes)}, and torch is built for CUDA {cuda[0]}."
             yield Finding("stale-library-path", "warning", message, without(entry))
     if gone := [entry for entry in entries if not os.access(entry, os.R_OK)]:
-        message = f"LD_LIBRARY_PATH names folders that are not there: {', '.join(gone)}."
+        message = f"LD_LIBRARY_PATH names folders that do not exist: {', '.join(gone)}."
         yield Finding("stale-library-path", "info", message, without(*gone))
 
 
-def check_command(subject: Subject) -> Iterator[Finding]:
+def check_command(subject: CheckContext) -> Iterator[Finding]:
     """The user's own PATH counts here, not the one that a start-up hook makes."""
     installation, found = subject.installation, shutil.which("vllm")
     if not found or "vllm" not in installation.packages:

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from archwright.check.doctor.subject import Subject
+from archwright.check.doctor.subject import CheckContext
 from archwright.core.files import sha256_file
 from archwright.core.findings import Finding
 
@@ -20,7 +20,7 @@ def _is_vocabulary(path: Path) -> bool:
         return False
 
 
-def check_vocabulary(subject: Subject) -> Iterator[Finding]:
+def check_vocabulary(subject: CheckContext) -> Iterator[Finding]:
     installation, variables = subject.installation, subject.installation.variables
     if not any(each.name == "openai-harmony" for each in installation.requirements("vllm")):
         return

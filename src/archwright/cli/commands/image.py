@@ -9,7 +9,7 @@ from archwright.cli.options import download_options
 from archwright.cli.output import finish, json_option, say, show_findings, show_table
 from archwright.cli.source_options import patch_options
 from archwright.core.text import format_size
-from archwright.publish.image.assemble import Assembled, assemble_image
+from archwright.publish.image.assemble import AssembledImage, assemble_image
 from archwright.publish.image.destination import check_destination
 from archwright.publish.image.export import export_image, load_commands
 from archwright.publish.image.find_wheel import choose_release
@@ -114,11 +114,11 @@ def _size(count: int) -> str:
     return format_size(count).rjust(9)
 
 
-def _totals(made: Assembled) -> dict[str, Any]:
+def _totals(made: AssembledImage) -> dict[str, Any]:
     return {"size": sum(blob.size for blob in made.image.layers), "unpacked": made.unpacked}
 
 
-def _layers(made: Assembled) -> list[dict[str, Any]]:
+def _layers(made: AssembledImage) -> list[dict[str, Any]]:
     base = {
         "name": "base",
         "digest": made.base.image.manifest.digest,
@@ -132,7 +132,7 @@ def _layers(made: Assembled) -> list[dict[str, Any]]:
     return [base, *own]
 
 
-def _described(made: Assembled) -> dict[str, Any]:
+def _described(made: AssembledImage) -> dict[str, Any]:
     return {
         "digest": made.image.manifest.digest,
         "platform": made.image.platform,

@@ -5,7 +5,7 @@ import click
 from archwright.cli.output import finish, json_option, say, show_table
 from archwright.core import progress
 from archwright.environment.published_warm import publish_warm
-from archwright.publish.index.catalog import Entry
+from archwright.publish.index.catalog import IndexedWheel
 from archwright.publish.index.update import Update, update_index
 
 
@@ -64,7 +64,7 @@ def command(
     finish(result, as_json, lambda: _show(update, out))
 
 
-def _state(entry: Entry, update: Update) -> str:
+def _state(entry: IndexedWheel, update: Update) -> str:
     if entry.yanked is not None:
         return "yanked"
     return "added" if entry.file in update.added else ""

@@ -32,13 +32,13 @@ MAX_ENGINE_BYTES = 300_000_000
 
 
 @dataclass(frozen=True)
-class Assembled:
-    image: oci.Image
+class AssembledImage:
+    image: oci.OciImage
     base: Base
     layers: tuple[Layer, ...]
-    """Those above the base."""
+    """The layers above the base."""
     attestations: dict[str, bytes]
-    """By file suffix."""
+    """The SBOM and the provenance, by file suffix."""
 
     @property
     def unpacked(self) -> int:
@@ -69,7 +69,7 @@ def assemble_image(
     refresh_base: bool = False,
     warm: Path | None = None,
     labels: Mapping[str, str] | None = None,
-) -> Assembled:
+) -> AssembledImage:
     recipe, lock = locked(release.manifest)
     require_audit(release)
     below = find_base(base, lock.cpu, recipe.packages.runtime_glibc, refresh=refresh_base)
@@ -80,13 +80,13 @@ def assemble_image(
             with progress.step(f"Packing the layer {name}"):
                 layers += make_layers(name, tree)
     every_label = {**labels_for(release, below), **(labels or {})}
-    image = oci.Image.of(
+    image = oci.OciImage.of(
         image_config(below, layers, recipe, every_label),
         [*below.image.layers, *(layer.blob for layer in layers)],
         every_label,
     )
     asked = {"labels": dict(labels or {}), "warm": warm and f"sha256:{sha256_file(warm)}"}
-    return Assembled(image, below, tuple(layers), _attest(image, release, below, pins, asked))
+    return AssembledImage(image, below, tuple(layers), _attest(image, release, below, pins, asked))
 
 
 def _trees(
@@ -109,7 +109,7 @@ def _trees(
 
 
 def _attest(
-    image: oci.Image, release: Release, base: Base, pins: tuple[Pin, ...], asked: oci.Json
+    image: oci.OciImage, release: Release, base: Base, pins: tuple[Pin, ...], asked: oci.Json
 ) -> dict[str, bytes]:
     subject = Material.of_image(release.package, image.manifest.digest)
     below = Material.of_image("base", base.image.manifest.digest)

@@ -25,8 +25,8 @@ _LAYOUT = "oci:"
 class Base:
     name: str
     folder: Path
-    """Its layout, which `--base oci:FOLDER` takes."""
-    image: oci.Image
+    """The base's OCI layout, which `--base oci:FOLDER` takes."""
+    image: oci.OciImage
     holds: Survey
 
 
@@ -74,7 +74,7 @@ def _debian(cpu: Cpu, refresh: bool) -> Path:
             "rootfs": {"type": "layers", "diff_ids": [layer.diff_id]},
             "history": [{"created": CREATED, "created_by": f"archwright: Debian {chosen.suite}"}],
         }
-        image = oci.Image.of(config, [layer.blob], {})
+        image = oci.OciImage.of(config, [layer.blob], {})
         oci.write_files(folder, oci.layout_files(image.manifest.descriptor(), image.blobs))
 
     inputs = digest_of([chosen.model_dump(), packages, debian.mirror()])

@@ -39,7 +39,7 @@ def labels_for(release: Release, base: Base) -> dict[str, str]:
 def image_config(
     base: Base, layers: Sequence[Layer], recipe: Recipe, labels: dict[str, str]
 ) -> oci.Json:
-    """Of the base's settings, only its variables are kept."""
+    """The image's configuration, which keeps only the variables of the base's."""
     container, below = settings().container, base.image.settings
     inherited = dict(line.partition("=")[::2] for line in below.get("config", {}).get("Env") or ())
     variables = {

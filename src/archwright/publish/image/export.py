@@ -11,7 +11,9 @@ from archwright.publish.image.destination import check_destination, is_archive
 from archwright.publish.image.layers import add_file, member
 
 
-def export_image(image: oci.Image, name: str, out: Path, beside: Mapping[str, bytes]) -> list[Path]:
+def export_image(
+    image: oci.OciImage, name: str, out: Path, beside: Mapping[str, bytes]
+) -> list[Path]:
     """`name` is what it loads as. Returns the paths of `beside`, whose keys are suffixes."""
     check_destination(out)
     annotations = {"io.containerd.image.name": name, "org.opencontainers.image.ref.name": name}

@@ -77,7 +77,7 @@ def make_layer(name: str, tree: Tree) -> Layer:
 
 
 def make_layers(name: str, tree: Tree) -> list[Layer]:
-    """As many layers as the size limit needs: `name`, then `name-2` and so on."""
+    """Make as many layers as the size limit needs: `name`, then `name-2` and so on."""
     tree = in_order(tree)
     contents = _identities(tree)
     return [

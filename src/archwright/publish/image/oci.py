@@ -42,7 +42,7 @@ class Blob:
 
     @property
     def place(self) -> str:
-        """Its path in a layout."""
+        """The blob's path in a layout."""
         return "blobs/" + self.digest.replace(":", "/")
 
     def descriptor(self, **more: object) -> Json:
@@ -50,7 +50,7 @@ class Blob:
 
 
 @dataclass(frozen=True)
-class Image:
+class OciImage:
     manifest: Blob
     config: Blob
     layers: tuple[Blob, ...]
@@ -58,7 +58,9 @@ class Image:
     """The content of `config`."""
 
     @classmethod
-    def of(cls, settings: Json, layers: Sequence[Blob], annotations: Mapping[str, str]) -> "Image":
+    def of(
+        cls, settings: Json, layers: Sequence[Blob], annotations: Mapping[str, str]
+    ) -> "OciImage":
         config = Blob.of_json(CONFIG, settings)
         manifest = {
             "schemaVersion": 2,
@@ -104,7 +106,7 @@ def write_files(folder: Path, files: Mapping[str, Path | bytes]) -> None:
             link_or_copy(content, folder / name)
 
 
-def read_layout(folder: Path) -> Image:
+def read_layout(folder: Path) -> OciImage:
     """The one image in a layout that we or skopeo wrote."""
 
     def blob(descriptor: Json) -> Blob:
@@ -120,6 +122,8 @@ def read_layout(folder: Path) -> Image:
         manifest = blob(document("index.json")["manifests"][0])
         listed = document(manifest.place)
         config = blob(listed["config"])
-        return Image(manifest, config, tuple(map(blob, listed["layers"])), document(config.place))
+        return OciImage(
+            manifest, config, tuple(map(blob, listed["layers"])), document(config.place)
+        )
     except (LookupError, TypeError, ValueError) as error:
         raise InputError(f"{folder} does not hold an OCI image: {error!r}") from None

@@ -21,7 +21,7 @@ def require(program: str, purpose: str, otherwise: str = "") -> None:
 
 
 def tls_options(reference: str, side: str = "") -> list[str]:
-    """As with Docker, a registry on this machine may speak plain HTTP."""
+    """skopeo's options to let a registry on this machine speak plain HTTP, as Docker does."""
     return [f"--{side}tls-verify=false"] if _LOOPBACK.match(reference) else []
 
 

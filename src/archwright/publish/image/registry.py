@@ -59,7 +59,7 @@ class Repository:
             raise
         return oci.Blob.of_bytes(oci.MANIFEST, text.encode())
 
-    def push(self, image: oci.Image, tags: Tags, attestations: Mapping[str, bytes]) -> list[str]:
+    def push(self, image: oci.OciImage, tags: Tags, attestations: Mapping[str, bytes]) -> list[str]:
         """Push the image, then what attests it, and only then move tags. Returns the references."""
         found = self._read_or_create(tags.build, image)
         if found and found.digest != image.manifest.digest:
@@ -78,7 +78,7 @@ class Repository:
                 self._move(tag, entry)
         return [f"{self.name}:{tag}" for tag in (tags.build, *tags.moving)]
 
-    def _read_or_create(self, tag: str, image: oci.Image) -> oci.Blob | None:
+    def _read_or_create(self, tag: str, image: oci.OciImage) -> oci.Blob | None:
         """Docker Hub and Quay answer "denied" for a repository that does not exist yet.
 
         So does a registry that we may write to but not read, where the tag may be taken. Pushing
@@ -114,7 +114,7 @@ class Repository:
             )
         return list(document["manifests"])
 
-    def _attach(self, image: oci.Image, attestations: Mapping[str, bytes]) -> None:
+    def _attach(self, image: oci.OciImage, attestations: Mapping[str, bytes]) -> None:
         """Push each document as an artifact whose subject is the image, under a tag of its own."""
         empty = oci.Blob.of_json("application/vnd.oci.empty.v1+json", {})
         for suffix, content in attestations.items():

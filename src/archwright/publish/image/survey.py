@@ -30,7 +30,7 @@ class Survey(Model):
     """Package URLs. Empty for a system that does not use dpkg."""
 
 
-def survey(image: oci.Image) -> Survey:
+def survey(image: oci.OciImage) -> Survey:
     def write(folder: Path) -> None:
         (folder / "survey.json").write_text(_read(image).model_dump_json())
 
@@ -39,7 +39,7 @@ def survey(image: oci.Image) -> Survey:
     return read_model(Survey, path)
 
 
-def _read(image: oci.Image) -> Survey:
+def _read(image: oci.OciImage) -> Survey:
     found: dict[str, bytes] = {}
     unpacked = 0
     for layer in image.layers:

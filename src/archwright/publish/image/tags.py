@@ -13,9 +13,9 @@ from archwright.wheels.release import Release
 @dataclass(frozen=True)
 class Tags:
     build: str
-    """Names one image for good, such as `0.35.0-cu130.sm121a.1-arm64`."""
+    """The tag that never moves, such as `0.35.0-cu130.sm121a.2-arm64`."""
     moving: tuple[str, ...]
-    """Each names the newest image for each CPU: the architecture's tag, and perhaps `latest`."""
+    """The tags of the newest image for each CPU: the architecture's, and perhaps `latest`."""
 
 
 def tags_for(release: Release, revision: int = 1) -> Tags:

@@ -5,7 +5,7 @@ import hashlib
 from archwright.check.audit import AuditReport
 from archwright.environment.requirements import hashed_requirements
 from archwright.publish.gate import require_audit
-from archwright.publish.index.catalog import Audit, Entry, Family
+from archwright.publish.index.catalog import Audit, AuditedFamily, IndexedWheel
 from archwright.store.pins import Pin
 from archwright.wheels.attestations import attestations_of
 from archwright.wheels.release import Release
@@ -17,10 +17,10 @@ LOCK = ".lock.json"
 _SHOWN: tuple[str, ...] = ("torch", "triton", "flashinfer-python")
 
 
-def entry_for(release: Release, base_url: str | None) -> Entry:
+def entry_for(release: Release, base_url: str | None) -> IndexedWheel:
     report = require_audit(release, symbols=True)
     manifest = release.manifest
-    return Entry(
+    return IndexedWheel(
         file=release.path.name,
         package=release.package,
         version=manifest.version,
@@ -65,7 +65,8 @@ def _summary(report: AuditReport) -> Audit:
         driver=report.machine.driver.branch,
         modules=report.modules,
         families=tuple(
-            Family(name=row.name, status=row.status, modules=row.modules) for row in report.families
+            AuditedFamily(name=row.name, status=row.status, modules=row.modules)
+            for row in report.families
         ),
         models={row.name: row.status for row in report.models},
         remarks=tuple(

@@ -18,7 +18,7 @@ FILES = "files"
 """The folder, beside an architecture's `simple`, with its wheels and what describes them."""
 
 
-class Family(Model):
+class AuditedFamily(Model):
     name: str
     status: str
     modules: dict[str, int]
@@ -29,14 +29,14 @@ class Audit(Model):
 
     driver: int
     modules: dict[str, int]
-    families: tuple[Family, ...]
+    families: tuple[AuditedFamily, ...]
     models: dict[str, str]
     """The status of each model, by its name."""
     remarks: tuple[str, ...]
     """Warnings, and what could not be checked."""
 
 
-class Entry(Model):
+class IndexedWheel(Model):
     file: FileName
     package: FileName
     version: FileName
@@ -50,7 +50,7 @@ class Entry(Model):
     metadata_sha256: Sha256
     requires_python: str | None
     base_url: str | None
-    """Where the wheel and its metadata are served, if not in the index."""
+    """The address of the wheel and its metadata, if they are not in the index."""
     pins: dict[str, str]
     """Versions of Python, CUDA, torch and triton. Empty if the wheel has no run-time set."""
     audit: Audit
@@ -64,7 +64,7 @@ class Entry(Model):
 
     @property
     def place(self) -> str:
-        """Its path in the index. The files that describe it add a suffix to this."""
+        """The wheel's path in the index. The files that describe it add a suffix to this."""
         return f"{self.label}/{FILES}/{self.file}"
 
     def url(self, root: str = "") -> str:
@@ -74,10 +74,10 @@ class Entry(Model):
 
 class Catalog(Model):
     format: int = 1
-    wheels: tuple[Entry, ...]
+    wheels: tuple[IndexedWheel, ...]
 
 
-def read_catalog(folder: Path) -> dict[str, Entry]:
+def read_catalog(folder: Path) -> dict[str, IndexedWheel]:
     """The entries by file name; none for a new index."""
     path = folder / FILE_NAME
     if path.exists():

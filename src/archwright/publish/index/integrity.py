@@ -7,11 +7,11 @@ from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import sha256_file
 from archwright.publish.index.admission import METADATA
-from archwright.publish.index.catalog import Entry
+from archwright.publish.index.catalog import IndexedWheel
 from archwright.publish.index.pages import simple_pages
 
 
-def require_published_files(folder: Path, entries: Iterable[Entry]) -> None:
+def require_published_files(folder: Path, entries: Iterable[IndexedWheel]) -> None:
     """The pages must not offer a file that is missing or damaged. A yanked one gets a note."""
     faults = []
     for entry in entries:
@@ -27,7 +27,7 @@ def require_published_files(folder: Path, entries: Iterable[Entry]) -> None:
         )
 
 
-def _faults(folder: Path, entry: Entry) -> Iterator[str]:
+def _faults(folder: Path, entry: IndexedWheel) -> Iterator[str]:
     hashes = {entry.place: entry.sha256, entry.place + METADATA: entry.metadata_sha256}
     for name, expected in () if entry.base_url else hashes.items():
         if not (folder / name).is_file():
@@ -36,7 +36,9 @@ def _faults(folder: Path, entry: Entry) -> Iterator[str]:
             yield f"{name} does not match its hash"
 
 
-def require_room(folder: Path, published: Sequence[Entry], added: Sequence[Entry]) -> None:
+def require_room(
+    folder: Path, published: Sequence[IndexedWheel], added: Sequence[IndexedWheel]
+) -> None:
     """A new wheel and its pages must not replace files that the index did not write."""
     pages = dict(simple_pages(added)).keys() - dict(simple_pages(published))
     taken = [name for name in sorted(pages) if (folder / name).exists()]

@@ -9,7 +9,7 @@ from packaging.version import Version
 
 from archwright.gpu.arch import Arch, parse_arch
 from archwright.gpu.catalog import gpus_for
-from archwright.publish.index.catalog import Entry
+from archwright.publish.index.catalog import IndexedWheel
 
 _WORDS = {
     "native": "native",
@@ -25,15 +25,15 @@ _WORDS = {
 
 
 @dataclass(frozen=True)
-class Section:
+class PageSection:
     arch: Arch
     gpus: str
-    current: list[Entry]
+    current: list[IndexedWheel]
     """The wheel to install, for each package, CPU and choice of models."""
-    wheels: list[Entry]
+    wheels: list[IndexedWheel]
 
 
-def landing_page(entries: Sequence[Entry]) -> str:
+def landing_page(entries: Sequence[IndexedWheel]) -> str:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
@@ -47,17 +47,17 @@ def landing_page(entries: Sequence[Entry]) -> str:
     return templates.get_template("landing.html").render(sections=sections, words=_WORDS)
 
 
-def _section(arch: Arch, entries: Sequence[Entry]) -> Section:
+def _section(arch: Arch, entries: Sequence[IndexedWheel]) -> PageSection:
     wheels = [entry for entry in entries if entry.label == arch.label]
     wheels.sort(key=_preference, reverse=True)
-    current: dict[object, Entry] = {}
+    current: dict[object, IndexedWheel] = {}
     for entry in wheels:
         if entry.yanked is None:
             current.setdefault((entry.package, entry.cpu, entry.models), entry)
     gpus = ", ".join(gpu.name for gpu in gpus_for(arch)) or f"Compute capability {arch}"
-    return Section(arch, gpus, sorted(current.values(), key=lambda item: item.models), wheels)
+    return PageSection(arch, gpus, sorted(current.values(), key=lambda item: item.models), wheels)
 
 
-def _preference(entry: Entry) -> tuple[object, ...]:
+def _preference(entry: IndexedWheel) -> tuple[object, ...]:
     version = Version(entry.version)
     return (Version(version.public), not entry.models, entry.made_by == "build", version)

@@ -4,13 +4,13 @@ import json
 from collections.abc import Iterable, Iterator, Sequence
 from html import escape
 
-from archwright.publish.index.catalog import Entry
+from archwright.publish.index.catalog import IndexedWheel
 
 _API_VERSION = "1.1"
 _ROOT = "../../../"
 
 
-def simple_pages(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
+def simple_pages(entries: Sequence[IndexedWheel]) -> Iterator[tuple[str, str]]:
     """Each page's path and text. A page comes after those that it links to."""
     for label in sorted({entry.label for entry in entries}):
         held = [entry for entry in entries if entry.label == label]
@@ -31,7 +31,7 @@ def simple_pages(entries: Sequence[Entry]) -> Iterator[tuple[str, str]]:
         yield f"{label}/simple/index.json", _json(projects=[{"name": name} for name in packages])
 
 
-def _anchor(entry: Entry) -> str:
+def _anchor(entry: IndexedWheel) -> str:
     attributes = {
         "href": f"{entry.url(_ROOT)}#sha256={entry.sha256}",
         "data-requires-python": entry.requires_python,
@@ -53,7 +53,7 @@ def _html(title: str, anchors: Iterable[str]) -> str:
     )
 
 
-def _file(entry: Entry) -> dict[str, object]:
+def _file(entry: IndexedWheel) -> dict[str, object]:
     return {
         "filename": entry.file,
         "url": entry.url(_ROOT),

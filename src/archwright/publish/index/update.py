@@ -20,7 +20,7 @@ from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import remove, sha256_file, staged, write_atomically
 from archwright.publish.index import admission
-from archwright.publish.index.catalog import FILE_NAME, FILES, Catalog, Entry, read_catalog
+from archwright.publish.index.catalog import FILE_NAME, FILES, Catalog, IndexedWheel, read_catalog
 from archwright.publish.index.integrity import require_published_files, require_room
 from archwright.publish.index.landing import landing_page
 from archwright.publish.index.pages import simple_pages
@@ -30,8 +30,8 @@ from archwright.wheels.release import Release, read_release
 
 @dataclass(frozen=True)
 class Update:
-    wheels: tuple[Entry, ...]
-    """All that the index holds."""
+    wheels: tuple[IndexedWheel, ...]
+    """Every wheel in the index."""
     added: tuple[str, ...]
     uploads: tuple[Path, ...]
     """The files that must be served at the base URL."""
@@ -116,7 +116,7 @@ def _alone(folder: Path) -> Iterator[None]:
         os.close(descriptor)
 
 
-def _admit(release: Release, old: Entry | None, base_url: str | None) -> Entry:
+def _admit(release: Release, old: IndexedWheel | None, base_url: str | None) -> IndexedWheel:
     if old and old.sha256 != release.sha256:
         raise ArchwrightError(
             f"{old.file} is already published with SHA-256 {old.sha256}, "
@@ -127,7 +127,7 @@ def _admit(release: Release, old: Entry | None, base_url: str | None) -> Entry:
     return entry.model_copy(update={"yanked": old.yanked, "proofs": old.proofs}) if old else entry
 
 
-def _named(text: str, entries: dict[str, Entry]) -> list[Entry]:
+def _named(text: str, entries: dict[str, IndexedWheel]) -> list[IndexedWheel]:
     name = Path(text.strip()).name.lower()
     found = [entry for entry in entries.values() if name in (entry.file.lower(), entry.version)]
     if not found:
@@ -136,17 +136,17 @@ def _named(text: str, entries: dict[str, Entry]) -> list[Entry]:
     return found
 
 
-def _with_proofs(entry: Entry) -> Entry:
+def _with_proofs(entry: IndexedWheel) -> IndexedWheel:
     """Add what this machine has proven since, and keep what other machines proved."""
     proofs = {item.key: item for item in entry.proofs + evidence.proofs_of(entry.sha256)}
     return entry.model_copy(update={"proofs": tuple(proofs[key] for key in sorted(proofs))})
 
 
-def _order(entry: Entry) -> tuple[object, ...]:
+def _order(entry: IndexedWheel) -> tuple[object, ...]:
     return (entry.label, entry.package, Version(entry.version), entry.file)
 
 
-def _place(release: Release, entry: Entry, folder: Path) -> list[Path]:
+def _place(release: Release, entry: IndexedWheel, folder: Path) -> list[Path]:
     """Write a wheel's files, and return those that belong at its base URL."""
     wheel = folder / entry.place
     for suffix, content in admission.companions(release).items():
