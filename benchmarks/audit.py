@@ -7,8 +7,8 @@ import argparse
 import statistics
 import sys
 
-from archwright.check.audit.targets import locate
 from archwright.core import process
+from archwright.wheels.named import locate
 
 
 def main() -> int:

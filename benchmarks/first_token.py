@@ -7,6 +7,7 @@ of its calls. The cold start runs beside the one that makes the archive.
 """
 
 import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -15,11 +16,14 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from archwright.core.scheduler import Scheduler
-from archwright.engine.settings import plan_serving
-from archwright.environment.layout import Runtime, find_runtime, locked
+from archwright.engine.request import read_request
+from archwright.engine.settings import choose_settings
+from archwright.environment.find import find_runtime
+from archwright.environment.layout import Runtime
 from archwright.environment.warm_archive import unpack_warm
-from archwright.gpu.detect import detect_gpus
-from archwright.serve.warm import Start, select_warm_targets, time_start, warm
+from archwright.gpu.target import choose_target
+from archwright.warm.starts import Start, time_start
+from archwright.warm.warming import WarmOptions, warm
 
 CHOICES = re.compile(r"\] (Using .*(?:ackend|ttention|ATTN|sampling).*|.*[Dd]irectly load.{,50})")
 
@@ -54,14 +58,13 @@ def report(model: str, name: str, runtime: Runtime, start: Start) -> None:
 def main(folder: str, model: str, *arguments: str) -> None:
     original = find_runtime(Path(folder))
     manifest = original.manifest()
-    recipe, _ = locked(manifest)
-    gpu = detect_gpus()[0]
-    words = plan_serving(recipe.engine, gpu.gpu, model, arguments).arguments
-    print(f"{gpu.name}, driver {gpu.driver}, {manifest.version}: vllm", *words, flush=True)
+    target = choose_target()
+    settings = choose_settings(read_request([model, *arguments]), manifest.version, target)
+    print(f"{target.card}, {manifest.version}: vllm serve", model, *settings.arguments, flush=True)
 
     def start(name: str, runtime: Runtime) -> None:
         log = work / f"{name}.log"
-        report(model, name, runtime, time_start(runtime, words, work / name, log))
+        report(model, name, runtime, time_start(runtime, settings, work / name, log))
         print(*sorted(set(CHOICES.findall(log.read_text()))), sep="\n", flush=True)
 
     with (
@@ -70,9 +73,9 @@ def main(folder: str, model: str, *arguments: str) -> None:
     ):
         work = Path(temporary)
         cold = pool.submit(lambda: start("cold", linked_copy(original, work / "plain")))
-        maker, archive = linked_copy(original, work / "env"), work / "archive"
-        models, servings = select_warm_targets(recipe, ()), [[model, *arguments]]
-        made = warm(maker, models, archive, Scheduler(), gpu=gpu.name, servings=servings)
+        maker, archive = linked_copy(original, work / "env"), work / "archive.zst"
+        served = (shlex.join([model, *arguments]),)
+        made = warm(WarmOptions(served=served, venv=maker.folder, out=archive), Scheduler())
         report(model, "FlashInfer's kernels ahead", maker, made.starts[model])
         print(f"archive: {archive.stat().st_size / 1e6:.1f} MB, {made.kernels}", flush=True)
         user = linked_copy(original, work / "env")

@@ -1,3 +1,4 @@
+import hashlib
 import json
 from dataclasses import dataclass
 
@@ -9,6 +10,7 @@ from archwright.builder.request import request_for
 from archwright.cli.main import invoke
 from archwright.core.scheduler import Scheduler
 from archwright.recipe.catalog import CANARY, find_recipe
+from support.hub import local_hub
 
 pytest_plugins = ["support.runtime_fixtures"]
 
@@ -49,6 +51,18 @@ def empty_cache(tmp_path, monkeypatch):
 @pytest.fixture(autouse=True)
 def _no_user_recipes(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("ARCHWRIGHT_RECIPES", str(tmp_path_factory.getbasetemp() / "no-recipes"))
+
+
+@pytest.fixture(autouse=True)
+def _no_remembered_environments(tmp_path_factory, monkeypatch, request):
+    name = hashlib.sha256(request.node.nodeid.encode()).hexdigest()[:16]
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data" / name))
+
+
+@pytest.fixture
+def hub(tmp_path, monkeypatch):
+    with local_hub(monkeypatch, tmp_path / "huggingface") as server:
+        yield server
 
 
 @pytest.fixture(autouse=True)

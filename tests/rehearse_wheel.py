@@ -11,8 +11,9 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 from archwright.gpu.catalog import gpus_for
+from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import find_recipe
-from archwright.wheels.choose import choose_wheel
+from archwright.wheels.choose import WheelQuery, choose_wheel
 
 UNQUANTIZED = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens"]
 MODELS = {
@@ -72,7 +73,8 @@ MODELS = {
 
 def main(arch, *options):
     file = find_recipe(arch)
-    wheel = [] if "--wheel" in options else ["--wheel", str(choose_wheel(file))]
+    target = choose_target(arch=arch)
+    wheel = [] if "--wheel" in options else ["--wheel", str(choose_wheel(WheelQuery(), target))]
     gpu = ["--gpu", gpus_for(file.recipe.target)[0].id]
     with tempfile.TemporaryDirectory() as scratch:
 

@@ -173,7 +173,7 @@ def test_the_targets_torch_is_fetched_on_request(archwright, publish, tmp_path):
     ("options", "words"),
     [
         (["--gpu", "gb11"], "unknown GPU"),
-        (["--gpu", "gb10", "--arch", "9.0"], "not of the architecture"),
+        (["--gpu", "gb10", "--arch", "9.0"], "does not run on"),
         (["--gpu", "gb10", "--driver", "13.0"], "not a driver version"),
         (["--gpu", "gb10", "--glibc", "new"], "not a glibc version"),
         (["--gpu", "gb10", "--fetch-torch"], "which torch"),

@@ -80,7 +80,7 @@ def test_quiet_and_verbose(archwright, doing, arguments, shown):
 
 def test_serve_leaves_q_to_vllm():
     serve = cli.get_command(click.Context(cli), "serve")
-    assert serve.make_context("serve", ["m", "-q", "fp8"]).params["arguments"] == ("-q", "fp8")
+    assert serve.make_context("serve", ["m", "-q", "fp8"]).params["words"] == ("m", "-q", "fp8")
 
 
 def test_a_silent_job_is_named(archwright, doing, monkeypatch):

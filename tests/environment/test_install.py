@@ -3,9 +3,9 @@ import pytest
 from archwright.core.machine import host_cpu
 from archwright.environment import create as making
 from archwright.environment.layout import Runtime, locked
-from archwright.gpu.detect import InstalledGpu
-from archwright.recipe.catalog import find_recipe
-from archwright.wheels.choose import best_name
+from archwright.gpu.target import choose_target
+from archwright.wheels.choose import WheelQuery, best_name
+from support.gpus import plug_in
 from support.loopback import forget_settings, serving
 from support.wheels import make_wheel
 
@@ -13,9 +13,7 @@ from support.wheels import make_wheel
 @pytest.fixture
 def machine(monkeypatch, locked_set):
     def has(capability, driver):
-        gpus = [InstalledGpu(0, "NVIDIA Test", capability, driver, None)]
-        for module in ("cli.commands.install", "recipe.catalog"):
-            monkeypatch.setattr(f"archwright.{module}.detect_gpus", lambda: gpus)
+        plug_in(monkeypatch, "0, NVIDIA Test, {}.{}, {}, 9000".format(*capability, driver))
 
     return has
 
@@ -25,14 +23,33 @@ def name(local, cpu="aarch64", release="0.35.0"):
 
 
 def test_a_complete_build_of_the_highest_revision_is_preferred():
-    recipe = find_recipe("12.1a", "0.35.0").recipe
+    wanted = WheelQuery(engine="0.35.0"), choose_target("gb10")
     best_first = ["sm121a.10", "sm121a.9", "sm121a.retarget.11", "sm121a.gptoss.12"]
     others = [name("sm120a.99"), name("sm121a.99", "x86_64"), name("sm121a.99", release="0.36.0")]
     names = [*map(name, best_first), *others, "notes.whl"]
     for at, local in enumerate(best_first):
-        assert best_name(recipe, reversed(names[at:])) == name(local)
-    assert best_name(recipe, others) is None
-    assert best_name(recipe, names, "0.35.0+cu130.sm121a.9") == name("sm121a.9")
+        assert best_name(reversed(names[at:]), *wanted) == name(local)
+    assert best_name(others, *wanted) is None
+    assert best_name(names, WheelQuery(version="0.35.0+cu130.sm121a.9"), wanted[1]) == name(
+        "sm121a.9"
+    )
+
+
+def test_a_familys_wheel_and_an_older_release_will_do_unless_another_is_named(monkeypatch):
+    monkeypatch.setattr("archwright.recipe.catalog.releases", lambda: ["0.36.0", "0.35.0"])
+    family, own, newer = name("sm120f.1"), name("sm121a.1"), name("sm120f.1", release="0.36.0")
+    spark, any_release = choose_target("gb10"), WheelQuery()
+    assert best_name([family, own], any_release, spark) == own
+    assert best_name([family, own, newer], any_release, spark) == newer
+    assert best_name([family, newer], WheelQuery(engine="vllm==0.35.0"), spark) == family
+    assert best_name([family], any_release, choose_target(arch="12.1a")) is None
+
+
+def test_a_suggested_build_keeps_the_release(archwright, machine, tmp_path):
+    machine((12, 1), "580.95.05")
+    refused = archwright("install", "--engine", "0.30.0", "--wheels", tmp_path)
+    assert "--engine 0.30.0`" in refused.stderr
+    assert "install vllm==0.30.0" in refused.stderr
 
 
 def test_the_gpu_picks_the_wheel_and_a_second_run_changes_nothing(
@@ -66,11 +83,11 @@ def test_a_machine_that_cannot_serve_is_told_before_anything_is_made(
 
 def test_the_official_wheel_gets_its_releases_lock(archwright, official_wheel, tmp_path):
     venv = tmp_path / "env"
-    made = archwright("install", "--wheel", official_wheel, "--arch", "h100", "--venv", venv)
+    made = archwright("install", "vllm==0.99.0", "--arch", "h100", "--venv", venv)
     assert made.status == 0, made.stderr
     recipe, lock = locked(Runtime(venv))
     assert (recipe.arch, lock) == ("9.0a", locked(official_wheel)[1])
-    assert "vllm serve ./m " in archwright("serve", "./m", "--venv", venv, "--dry-run").stdout
+    assert "vllm serve s3://m " in archwright("serve", "s3://m", "--venv", venv, "--dry-run").stdout
 
     other = tmp_path / official_wheel.name
     other.write_bytes(official_wheel.read_bytes() + b" ")

@@ -25,6 +25,18 @@ def test_weights_are_never_taken_and_code_only_when_trusted(folder):
     assert "modeling.py" in find_model(str(folder), with_code=True).files
 
 
+def test_a_fine_tunes_checkpoints_and_logs_do_not_count(folder):
+    for name in ("checkpoint-5/tokenizer.json", "checkpoint-5/config.json", "train.json"):
+        (folder / name).parent.mkdir(exist_ok=True)
+        with (folder / name).open("wb") as stream:
+            stream.truncate(model_files.MAX_BYTES)
+    assert find_model(str(folder)).files == ("config.json",)
+    (folder / "config.json").unlink()
+    with pytest.raises(InputError, match="has no config") as raised:
+        find_model(str(folder))
+    assert "checkpoint-5" in raised.value.fix
+
+
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_configuration_as_an_editor_saved_it(folder, tmp_path, encoding):
     (folder / "config.json").write_bytes(f"{CONFIG}\r\n".encode(encoding))
@@ -57,7 +69,7 @@ def test_what_is_neither_a_folder_nor_a_name(name):
 
 def test_a_name_that_is_not_cached_cannot_be_had_offline(empty_cache, monkeypatch):
     monkeypatch.setenv("ARCHWRIGHT_OFFLINE", "1")
-    with pytest.raises(InputError, match="the Hub does not give it"):
+    with pytest.raises(InputError, match="downloads are off"):
         find_model("someone/something")
 
 
@@ -123,14 +135,3 @@ def test_a_wrong_call_is_refused_before_any_work(archwright, folder, options, ca
     outcome = archwright("rehearse", folder, "--json", *options)
     assert outcome.status == 2
     assert cause in outcome.json["error"]
-
-
-def test_a_settings_file_chooses_the_revision_and_the_trust(archwright, tmp_path, monkeypatch):
-    def refuse(name, revision, with_code):
-        raise InputError(f"asked for {name} at {revision}, code {with_code}")
-
-    monkeypatch.setattr(model_files, "_from_hub", refuse)
-    file = tmp_path / "mine.yaml"
-    file.write_text("revision: v2\ntrust_remote_code: true\n")
-    outcome = archwright("rehearse", "a/b", "--json", "--gpu", "gb10", "--", "--config", file)
-    assert outcome.json["error"] == "asked for a/b at v2, code True"

@@ -95,8 +95,8 @@ def failure(*failed_in, verdict="fails", **fields):
 def test_one_other_backend_is_proposed_for_each_part_that_failed():
     gb10, failed = find_hardware("gb10"), failure((MOE, "repack"), (MOE, "gemm"), (MLA, "decode"))
     first = propose(failed, gb10, [])
-    assert first == [("--moe-backend", "triton"), ("--attention-backend", "TRITON_MLA")]
-    assert propose(failure((MOE,)), gb10, first) == [("--moe-backend", "marlin")]
+    assert first == [("moe-backend", "triton"), ("attention-backend", "TRITON_MLA")]
+    assert propose(failure((MOE,)), gb10, first) == [("moe-backend", "marlin")]
 
 
 def test_only_a_failed_download_gives_an_unknown_verdict_something_to_try():
@@ -106,8 +106,8 @@ def test_only_a_failed_download_gives_an_unknown_verdict_something_to_try():
         return propose(failure(*judged.failed_in, verdict="unknown"), find_hardware("b200"), [])
 
     loader = "flashinfer/jit/cubin_loader.py:get_artifact"
-    assert proposed(DownloadFailed((loader, MOE))) == [("--moe-backend", "triton")]
-    assert proposed(DownloadFailed((loader, MLA))) == [("--attention-backend", "TRITON_MLA")]
+    assert proposed(DownloadFailed((loader, MOE))) == [("moe-backend", "triton")]
+    assert proposed(DownloadFailed((loader, MLA))) == [("attention-backend", "TRITON_MLA")]
     assert proposed() == []
 
 
@@ -132,25 +132,23 @@ def test_a_pass_with_other_settings_is_recorded_with_them(verdict, works_with, k
 def test_a_kernel_that_several_parts_use_belongs_to_the_one_that_called_it():
     repack, graph = "vllm/_custom_ops.py:gptq_marlin_repack", "vllm/compilation/cuda_graph.py:run"
     gb10 = find_hardware("gb10")
-    assert propose(failure((repack, MOE, graph)), gb10, []) == [("--moe-backend", "triton")]
-    assert propose(failure((graph, "an odd error")), gb10, []) == [("--enforce-eager",)]
+    assert propose(failure((repack, MOE, graph)), gb10, []) == [("moe-backend", "triton")]
+    assert propose(failure((graph, "an odd error")), gb10, []) == [("enforce-eager", "")]
 
 
 def test_nothing_is_proposed_that_is_in_use_or_that_the_engine_lacks():
     gb10 = find_hardware("gb10")
     in_use = ("--attention_backend=TRITON_MLA", "--kv-cache-dtype", "fp8")
-    assert propose(failure((MLA,), arguments=in_use), gb10, []) == [
-        ("--kv-cache-dtype", "bfloat16")
-    ]
+    assert propose(failure((MLA,), arguments=in_use), gb10, []) == [("kv-cache-dtype", "bfloat16")]
     assert propose(failure((MOE,), (LINEAR,)), gb10, []) == []
 
 
 @pytest.mark.parametrize(
     ("gpu", "weights", "longest", "proposed"),
     [
-        ("rtx5090", 16, 100_000, [("--max-model-len", "90000")]),
-        ("rtx5090", 40, None, [("--tensor-parallel-size", "2")]),
-        ("gb10", 90, None, [("--gpu-memory-utilization", "0.85")]),
+        ("rtx5090", 16, 100_000, [("max-model-len", "90000")]),
+        ("rtx5090", 40, None, [("tensor-parallel-size", "2")]),
+        ("gb10", 90, None, [("gpu-memory-utilization", "0.78")]),
         ("gb10", 640, None, []),
     ],
 )
@@ -168,4 +166,4 @@ def test_a_setting_is_in_use_however_it_was_given(tmp_path):
         ("--config", str(file)),
     ):
         failed = failure((MOE,), arguments=in_use)
-        assert propose(failed, find_hardware("gb10"), []) == [("--moe-backend", "marlin")]
+        assert propose(failed, find_hardware("gb10"), []) == [("moe-backend", "marlin")]

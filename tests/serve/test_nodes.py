@@ -6,8 +6,9 @@ import psutil
 import pytest
 
 from archwright.core.errors import ArchwrightError, InputError
-from archwright.engine.settings import plan_serving
-from archwright.gpu.catalog import find_gpu
+from archwright.engine.request import ModelRequest, read_request
+from archwright.engine.settings import choose_settings
+from archwright.gpu.target import choose_target
 from archwright.serve.nodes import Node, describe, find_node, meet
 
 LINK = "192.168.100.1,192.168.100.2"
@@ -39,15 +40,17 @@ def test_a_machine_finds_its_rank_and_both_halves_of_its_link(second_spark):
         "NCCL_SOCKET_IFNAME": "=enp1s0f1np1",
         "NCCL_IB_HCA": "=roceP2p1s0f1,rocep1s0f1",
     }
-    assert "tensor-parallel-size" not in node.options({"pipeline-parallel-size": "2"})
+    assert "tensor-parallel-size" not in node.options(ModelRequest("m", ("-pp", "2")))
     with pytest.raises(InputError, match="sets --nnodes"):
-        node.options({"nnodes": "3"})
+        node.options(ModelRequest("m", ("--nnodes", "3")))
 
 
-def test_the_command_of_the_second_machine(archwright, runtime, second_spark):
+def test_the_command_of_the_second_machine(archwright, runtime, second_spark, hub):
+    commit = hub.add("a/b", {"config.json": {"model_type": "llama"}})
     shown = archwright(
-        "serve", "./m", "--venv", runtime.folder, "--nodes", LINK, "--dry-run"
+        "serve", "a/b", "--venv", runtime.folder, "--nodes", LINK, "--dry-run"
     ).stdout
+    assert f"--revision {commit}" in shown
     assert shown.startswith("VLLM_HOST_IP=192.168.100.2 ")
     assert "--nnodes 2 --node-rank 1 --master-addr 192.168.100.1 --tensor-parallel-size 2" in shown
     assert "--headless" in shown
@@ -78,11 +81,47 @@ def meeting(*descriptions):
         return [job.exception() for job in [pool.submit(meet, *p, port, wait) for p in pairs]]
 
 
-def test_machines_that_differ_are_both_told(runtime):
-    def described(*arguments):
-        return describe(runtime, plan_serving("0.35.0", find_gpu("gb10"), "m", arguments))
+@pytest.fixture
+def described(runtime, hub):
+    hub.add("a/m", model("weights"))
 
-    first = described("--api-key", "s3cret", "--port", "8001")
+    def describe_start(*words):
+        request = read_request(words if words and not words[0].startswith("-") else ["a/m", *words])
+        return describe(runtime, choose_settings(request, "0.35.0", choose_target("gb10")))
+
+    return describe_start
+
+
+def model(weights):
+    return {"config.json": '{"model_type": "llama"}', "model.safetensors": weights}
+
+
+def test_models_are_compared_by_content_and_not_by_name(described, hub, tmp_path):
+    def folder(name, weights):
+        (tmp_path / name).mkdir(parents=True)
+        for file, text in model(weights).items():
+            (tmp_path / name / file).write_text(text)
+        return str(tmp_path / name)
+
+    hub.add("b/m", model("tuned!!"))
+    hub.add("a/m", model("older!!"), revision="v1")
+    same, tuned = folder("1/model", "weights"), folder("2/model", "tuned!!")
+    assert described("a/m") == described(same) == described(folder("other", "weights"))
+    assert described("--spec-model", "a/m") == described("--spec-model", same)
+    assert described("--spec-model", same) != described("--spec-model", tuned)
+    for words in (["b/m"], [tuned], ["a/m", "--revision", "v1"]):
+        for error in meeting(described(same), described(*words)):
+            assert "the model's model.safetensors: " in error.message
+
+
+def test_no_secret_goes_to_the_other_machine(described):
+    inner = '{"extra": {"password": "s3cret", "url": "redis://me:s3cret@host"}}'
+    sent = described("--api-key", "s3cret", "s3cret", "--kv-transfer-config", inner)
+    assert ("s3cret" in str(sent), "redis" in str(sent)) == (False, True)
+
+
+def test_machines_that_differ_are_both_told(runtime, described):
+    first = described("--api-key", "s3cret", "--port", "8001", "--gpu-memory-utilization", "0.5")
     assert meeting(first, described()) == [None, None]
 
     (runtime.site / "torch-2.14.0.dist-info").rename(runtime.site / "torch-2.15.0.dist-info")

@@ -131,10 +131,10 @@ def test_the_wheel_must_be_the_one_installed(smoke, make_engine):
     [
         (["--level", "5"], "unknown level '5'"),
         (["--only", "kernel"], "no check matches 'kernel'"),
-        (["--model", "./nowhere"], "no config.json"),
-        (["--model", "gpt-oss-20b", "--level", "load"], "is not selected"),
+        (["--model", "./nowhere"], "neither a folder nor"),
+        (["--model", "s3://m", "--level", "load"], "is not selected"),
         (["--", "--enforce-eager"], "unexpected argument"),
-        (["--python", "/nowhere/python"], "neither a Python"),
+        (["--python", "/nowhere/python"], "is not a Python"),
     ],
 )
 def test_wrong_calls(smoke, make_engine, arguments, words):
@@ -149,7 +149,8 @@ def test_an_environment_without_the_engine(smoke, make_engine):
     assert "vllm is not installed" in smoke(engine).json["error"]
 
 
-def test_real_weights_start_from_the_recipes_settings(smoke, make_engine, empty_cache):
+def test_real_weights_start_from_the_recipes_settings(smoke, make_engine, empty_cache, hub):
+    hub.add("Qwen/Qwen3-VL-8B", {"config.json": {"model_type": "qwen3_vl"}})
     outcome = smoke(
         make_engine(),
         "--model",
@@ -166,10 +167,11 @@ def test_real_weights_start_from_the_recipes_settings(smoke, make_engine, empty_
     assert summary.startswith("right answers on text and images")
     assert "tokens/s" in summary
     log = next(empty_cache.glob("logs/*/serve/real-weights/log.txt")).read_text()
-    assert "--tool-call-parser hermes --max-model-len 99 -q --host 127.0.0.1" in log
+    assert "--tool-call-parser hermes --host 127.0.0.1 --max-model-len 99 -q" in log
 
 
-def test_a_failure_comes_with_its_diagnosis(archwright, smoke, make_engine):
+def test_a_failure_comes_with_its_diagnosis(archwright, smoke, make_engine, hub):
+    hub.add("gpt-oss-ptx", {"config.json": {"model_type": "gpt_oss"}})
     engine, only = make_engine(), ("--model", "gpt-oss-ptx", "--only", "serve/real-weights")
     check = checks(smoke(engine, *only))["serve/real-weights"]
     assert check["summary"] == "vllm serve ended with status 1"

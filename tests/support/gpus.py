@@ -1,5 +1,7 @@
 """Gives this process the GPUs of another machine."""
 
+SPARK = "0, NVIDIA GB10, 12.1, 580.95.05, [N/A]"
+
 
 def plug_in(monkeypatch, *rows):
     """Each row is as nvidia-smi prints it: index, name, capability, driver and MiB or `[N/A]`."""
@@ -11,3 +13,9 @@ def plug_in(monkeypatch, *rows):
         gpu["memory"] = int(memory) << 20 if memory.isdigit() else None
         answer["nvml"].append(gpu)
     monkeypatch.setattr("archwright.gpu.detect._ask_driver", lambda: answer)
+    set_memory(monkeypatch, 121, used=6)
+
+
+def set_memory(monkeypatch, total, used):
+    """The GiB of a machine whose GPU shares them."""
+    monkeypatch.setattr("archwright.gpu.target._machine_memory", lambda: (total << 30, used << 30))

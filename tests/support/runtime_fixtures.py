@@ -1,9 +1,13 @@
 import os
+import shutil
+from types import SimpleNamespace
 
 import pytest
 
 from archwright.environment.install import install
-from support.runtimes import SPARK, make_locked_set
+from archwright.store import cache
+from support.gpus import SPARK, plug_in
+from support.runtimes import make_locked_set
 
 
 @pytest.fixture(scope="session")
@@ -16,8 +20,7 @@ def locked_set(_locked_set, monkeypatch):
     """Every locked file is at hand, in a cache of these tests' own; the machine has no GPU."""
     monkeypatch.setenv("ARCHWRIGHT_CACHE", str(_locked_set.downloads / "cache"))
     monkeypatch.setenv("ARCHWRIGHT_DOWNLOADS", str(_locked_set.downloads))
-    for command in ("install", "serve", "warm"):
-        monkeypatch.setattr(f"archwright.cli.commands.{command}.detect_gpus", list)
+    plug_in(monkeypatch)
     return _locked_set
 
 
@@ -35,11 +38,18 @@ def official_wheel(locked_set, tmp_path, monkeypatch):
 
 @pytest.fixture
 def started(locked_set, tmp_path, monkeypatch):
-    """An empty folder on a Spark. The list gets each vLLM command that would have started."""
+    """A folder on a Spark, with the model ./m. The list gets each server that would start."""
     commands = []
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("archwright.cli.commands.serve.detect_gpus", lambda: [SPARK])
-    monkeypatch.setattr(os, "execve", lambda _, words, __: commands.append(words))
+    (tmp_path / "m").mkdir()
+    (tmp_path / "m/config.json").write_text('{"model_type": "mixtral", "num_local_experts": 8}')
+    shutil.rmtree(cache.area("rehearsals"))
+    plug_in(monkeypatch, SPARK)
+
+    def execve(_, words, variables):
+        commands.append(SimpleNamespace(words=tuple(words), variables=variables))
+
+    monkeypatch.setattr(os, "execve", execve)
     return commands
 
 

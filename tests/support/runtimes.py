@@ -16,7 +16,6 @@ import pip
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.resources import data_folder
-from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.catalog import find_recipe
 from archwright.recipe.lock import Host, Lock, Runtime, recipe_digest, write_lock
 from archwright.recipe.manifest import Manifest
@@ -26,7 +25,6 @@ from programs import need
 from support.wheels import make_wheel
 
 PYTHON = "{}.{}".format(*sys.version_info)
-SPARK = InstalledGpu(0, "NVIDIA GB10", (12, 1), "580.95.05", None)
 PURE = "py3-none-any"
 TORCH = """
 __version__ = "2.14.0"
@@ -75,7 +73,7 @@ class gen_sampling_module:
         self.jit_library_path = self.folder / "sampling.so"
 
     def write_ninja(self):
-        self.folder.mkdir()
+        self.folder.mkdir(exist_ok=True)
         arch = os.environ["FLASHINFER_CUDA_ARCH_LIST"]
         (self.folder / "a.cc").write_text(f'extern "C" const char *arch() {{ return "{arch}"; }}')
         self.ninja_path.write_text(
@@ -92,7 +90,9 @@ class LockedSet:
     """Laid out as `archwright fetch` would."""
     lock: Lock
 
-    def wheel(self, folder, files=None, *, arch="12.1a", requires=("torch",), **changes):
+    def wheel(
+        self, folder, files=None, *, arch="12.1a", requires=("torch",), label=None, **changes
+    ):
         """An engine wheel that carries the lock. `changes` alter the recipe."""
         base = find_recipe(arch, "0.35.0", host_cpu()).recipe
         project = {"extensions": (), "operators": {"_C": ("rms_norm",)}}
@@ -101,7 +101,7 @@ class LockedSet:
         recipe = base.model_copy(
             update={"python": PYTHON, "project": project, "packages": packages, **changes}
         )
-        version = recipe.version()
+        version = recipe.version(*filter(None, [label]))
         manifest = Manifest(
             made_by="build",
             package="vllm",
@@ -137,7 +137,6 @@ class LockedSet:
         )
         file = find_recipe("12.1a", version, host_cpu())
         pins = {"recipe": recipe_digest(file.recipe), "official": _pin(wheel, "vllm", version)}
-        pins["hosts"] = {host_cpu(): Host(conda=(), wheels=())}
         write_lock(self.lock.model_copy(update=pins), file.lock_path)
         return wheel
 
@@ -206,5 +205,6 @@ def make_locked_set(downloads):
         for (name, at), files in packages.items()
     ]
     runtime = Runtime(conda=[_python(downloads)], wheels=wheels)
-    lock = Lock(recipe="0" * 64, cpu=host_cpu(), target=(), hosts={}, runtime=runtime)
+    hosts = {host_cpu(): Host(conda=(), wheels=())}
+    lock = Lock(recipe="0" * 64, cpu=host_cpu(), target=(), hosts=hosts, runtime=runtime)
     return LockedSet(downloads, lock)

@@ -22,6 +22,7 @@ SECTIONS = {
         "install": "Make an environment that is ready to serve",
         "warm": "Compile now what vLLM would compile at first use",
         "serve": "Serve a model with the right settings for this GPU",
+        "environments": "List the environments, choose the default, or remove one",
     },
     "Check it": {
         "audit": "Tell whether a build has code for a GPU",

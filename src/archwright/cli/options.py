@@ -21,6 +21,14 @@ Finder = Callable[[str | None, str | None, str | None, Path | None], RecipeFile]
 models_option = click.option(
     "--models", multiple=True, help="Keep only the kernels that these models need: gpt-oss,qwen-vl."
 )
+engine_option = click.option(
+    "--engine", metavar="RELEASE", help="The vLLM release, such as 0.35.0 or vllm==0.35.0."
+)
+venv_option = click.option(
+    "--venv",
+    type=click.Path(path_type=Path),
+    help="The environment.  [default: the one that `archwright environments` marks]",
+)
 wheel_folder_option = click.option(
     "--out",
     type=click.Path(file_okay=False, path_type=Path),

@@ -13,12 +13,12 @@ from archwright.builder.editable.choices import install_checkout
 from archwright.cli.build_report import explained
 from archwright.cli.options import Command, models_option, scheduler_options
 from archwright.cli.output import finish, say
-from archwright.cli.rehearsed_models import rehearse_models
 from archwright.cli.source_options import externals_option, patch_options
 from archwright.core.errors import InputError
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import counted, listed
-from archwright.environment.layout import Runtime
+from archwright.environment.find import runtime_at
+from archwright.environment.layout import DEFAULT_FOLDER, Runtime
 from archwright.recipe.patch import Patch
 
 
@@ -45,19 +45,19 @@ def own_code_options(command: Command) -> Command:
         scheduler: Scheduler,
         **rest: Any,
     ) -> None:
-        names_wheel = any(rest[name] for name in ("index", "wheels", "wheel", "version"))
-        runtime = Runtime(rest["venv"].expanduser().resolve())
+        names_wheel = any(rest[name] for name in ("named", "index", "wheels", "wheel", "version"))
+        runtime = runtime_at(rest["venv"] or DEFAULT_FOLDER)
         if editable:
             if names_wheel or rest["patches"] or rest["warm"]:
                 raise InputError("--editable builds your checkout, so it takes no wheel or patch")
             given = {name: rest[name] for name in ("arch", "cpu", "engine")}
             given |= {"models": models, "externals": externals}
             with explained(rest["as_json"]):
-                done = install_checkout(editable, runtime.folder, given, scheduler, rehearse_models)
+                done = install_checkout(editable, runtime.folder, given, scheduler)
             _show_editable(done, rest["as_json"])
         elif models or externals:
             raise InputError("--models and --externals are only for --editable")
-        elif rest["patches"] and runtime.record_path.is_file() and not names_wheel:
+        elif rest["patches"] and runtime.is_ours and not names_wheel:
             _show_patched(runtime, amend_runtime(runtime, rest["patches"]), rest["as_json"])
         else:
             command(**rest)

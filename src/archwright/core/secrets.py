@@ -9,6 +9,8 @@ _SECRET_NAME = (
     r"|token|passw(?:or)?d|[_-]pass|passphrase|credentials?|signature)"
 )
 _VALUE = r"""(\[[^\]\n]*\]|'[^'\n]*'|"[^"\n]*"|[^\s,;&)}]+)"""
+_WORD = r"""(?:'[^-'\n][^'\n]*'|"[^-"\n][^"\n]*"|[^\s'"|&>-]\S*)"""
+"""One word of a command that is not an option."""
 
 # In each pattern, the group is the secret.
 _SECRETS = [
@@ -18,8 +20,9 @@ _SECRETS = [
         r"://([^/\s]+)@",
         r"(?i)\bbearer\s+([\w.~+/=-]{6,})",
         r"(?i)authorization\W{1,5}(?:basic|token)\s+([\w.~+/=-]+)",
-        r"(?i)--(?:[\w-]*[_-])?(?:api[_-]key|token|password|secret)['\",]*[ =]+"
-        r"""('[^'\n]*'|"[^"\n]*"|[^\s-]\S*)""",
+        # vLLM's --api-key takes any number of keys.
+        rf"(?i)--api[_-]k(?:ey?)?['\",]*[ =]+({_WORD}(?:,? +{_WORD})*)",
+        rf"(?i)--(?:[\w.-]*[._-])?(?:api[_-]key|token|password|secret)['\",]*[ =]+({_WORD})",
         rf"""(?i){_SECRET_NAME}(?:\\?['"’”])?[ \t]*[:=][ \t]*{_VALUE}""",  # noqa: RUF001
         r"[?&](?:sig|jwt|key|auth)=([^&\s'\"]+)",
         r"(hf_[A-Za-z0-9]{16,}|gh[pousr]_[A-Za-z0-9]{16,}|github_pat_\w{16,}|AIza[\w-]{30,})",
@@ -47,6 +50,11 @@ def mask(text: str) -> str:
                 done = end
         text = "".join(parts) + text[done:]
     return text
+
+
+def is_secret_name(name: str) -> bool:
+    """Whether an option or variable of this name holds a secret."""
+    return MASK in mask(f"{name}=x")
 
 
 def _plain(text: str, value_start: int) -> bool:

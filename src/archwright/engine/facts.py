@@ -1,6 +1,5 @@
 """What a model's small files say about it: its type, its number formats and its chat template."""
 
-import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -9,7 +8,9 @@ from typing import Any
 
 from archwright.core.errors import InputError
 from archwright.core.files import read_text
+from archwright.core.model_names import short_name
 from archwright.core.models import parse_json
+from archwright.engine.model_files import ModelFiles
 
 _EXPERT_COUNTS = ("num_experts", "num_local_experts", "n_routed_experts", "moe_num_experts")
 _MODELOPT = {"NVFP4": "nvfp4", "W4A16_NVFP4": "nvfp4-a16", "FP8": "fp8-static"}
@@ -22,7 +23,7 @@ class ModelFacts:
     kind: str | None = None
     """The `model_type`; None if the configuration is not at hand."""
     formats: frozenset[str] = frozenset()
-    """Of its layers: none, fp8, fp8-static, fp8-block, nvfp4, nvfp4-a16, or a `quant_method`."""
+    """The formats of its layers: none, fp8, fp8-static, fp8-block, nvfp4, nvfp4-a16 or other."""
     experts: str | None = None
     """The format of its experts; None if it has none."""
     template: str | None = None
@@ -36,27 +37,12 @@ class ModelFacts:
         return replace(self, cache="fp8" if str(option).startswith("fp8") else "plain")
 
 
-def short_name(model: str | Path) -> str:
-    """The last part of a name or path; for a snapshot in Hugging Face's cache, its model's."""
-    parts = Path(str(model).lower()).parts or ("",)
-    return (parts[-3] if parts[-2:-1] == ("snapshots",) and parts[2:] else parts[-1])[:200]
-
-
-def examine_model(
-    model: str, config: Mapping[str, Any] | None = None, folder: Path | None = None
-) -> ModelFacts:
-    """`folder` holds the model's small files; by default it is `model` itself, if that is one."""
-    name, folder = short_name(model), folder or Path(model).expanduser()
-    config = config or _json(folder / "config.json")
-    if not config:
-        return ModelFacts(name)
+def examine_model(model: ModelFiles) -> ModelFacts:
+    name, config, folder = short_name(model.name), model.config, model.folder
     merged = {**_table(config, "text_config"), **{k: v for k, v in config.items() if v is not None}}
     quantization = _table(merged, "quantization_config") or _table(
         _json(folder / "hf_quant_config.json"), "quantization"
     )
-    if not quantization and "nvfp4" in name and not os.path.isdir(folder):  # noqa: PTH112
-        # The format of older ModelOpt checkpoints is only in hf_quant_config.json.
-        quantization = {"quant_algo": "NVFP4"}
     layers = _formats(quantization)
     of_experts = [found for layer, found in layers if re.search(r"(?<!shared_)experts", layer)]
     experts = (of_experts or [layers[0][1]])[0]
@@ -77,8 +63,7 @@ def _cache_format(quantization: dict[str, Any]) -> str:
 
 
 def _json(path: Path) -> dict[str, Any]:
-    # Unlike Path.is_file, this answers for a name that is too long to be a path.
-    if not os.path.isfile(path):  # noqa: PTH113
+    if not path.is_file():
         return {}
     table = parse_json(read_text(path), path)
     if not isinstance(table, dict):
@@ -123,7 +108,7 @@ def _group_format(group: dict[str, Any]) -> str | None:
 
 
 def _template(folder: Path) -> str | None:
-    if os.path.isfile(path := folder / "chat_template.jinja"):  # noqa: PTH113
+    if (path := folder / "chat_template.jinja").is_file():
         return read_text(path)
     for name in ("chat_template.json", "tokenizer_config.json"):
         found = _json(folder / name).get("chat_template")

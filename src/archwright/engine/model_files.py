@@ -1,8 +1,11 @@
-"""Finds a model's small files, in a folder or on the Hub. Weights are never read or fetched."""
+"""Finds a model's small files, in a folder or on Hugging Face. No weights are read or fetched."""
 
 import os
 import re
-from dataclasses import dataclass
+from collections.abc import Mapping
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -10,16 +13,29 @@ from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import digest_of, read_text, sha256_file
 from archwright.core.models import parse_json
-from archwright.core.text import format_size
-from archwright.store import cache, downloads
+from archwright.core.text import format_size, listed
+from archwright.engine import hub
+from archwright.engine.hub import HubRefusedError, Listing, Repository
 
 MAX_BYTES = 256 << 20
-"""For all of a model's small files together."""
-_WANTED = re.compile(
-    r"([\w-]+/)?[^/]+(?<!\.index)\.json|[^/]+\.(jinja|tiktoken|model(\.v\d+)?)|(merges|vocab)\.txt"
+"""The limit for all of a model's small files together."""
+_MAX_OTHER_BYTES = 1 << 20
+"""A larger JSON file that no loader is known to read is a data set or a trainer's log."""
+_BRIEF_SECONDS = 5
+"""How long to wait for Hugging Face when this machine has a copy."""
+_NEEDED = re.compile(
+    r"([\w-]+/)?[^/]*config[^/]*\.json|(additional_chat_templates/)?[^/]+\.jinja"
+    r"|[^/]*(token|vocab|tekken|params|template)[^/]*\.json"
+    r"|[^/]+\.(tiktoken|model(\.v\d+)?)|(merges|vocab)\.txt"
 )
+_OTHER = re.compile(r"(?!trainer_state)[^/]+(?<!\.index)\.json")
+_CHECKPOINT = re.compile(r"checkpoint-\d+/")
 _CONFIGURATIONS = ("config.json", "params.json")
-_HUB_NAME = re.compile(r"(\w[\w.-]*/)?\w[\w.-]*")
+_HUB_NAME = re.compile(r"(\w[\w.-]{0,95}/)?\w[\w.-]{0,95}")
+
+
+class NotCachedError(InputError):
+    """Downloads are off, and this machine has no copy of the model."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +44,11 @@ class ModelFiles:
     """As the user gave it."""
     folder: Path
     files: tuple[str, ...]
+    """The small files, relative to `folder`."""
+    repository: Repository | None = None
+    """Set for a model on Hugging Face."""
+    listing: Listing | None = None
+    """Set if `folder` holds the small files alone, and the rest are on Hugging Face."""
 
     @property
     def config(self) -> dict[str, Any]:
@@ -36,9 +57,18 @@ class ModelFiles:
             raise InputError(f"{path} is not a model's configuration")
         return config
 
+    @cached_property
+    def sizes(self) -> dict[str, int]:
+        """The size of every file of the model, the weights included."""
+        return _sizes_in(self.listing or self.folder)
+
+    @property
+    def hashes(self) -> dict[str, str]:
+        return {name: sha256_file(self.folder / name) for name in self.files}
+
     @property
     def digest(self) -> str:
-        return digest_of({name: sha256_file(self.folder / name) for name in self.files})
+        return digest_of(self.hashes)
 
     def copy_to(self, folder: Path) -> None:
         """The configuration is written without the byte-order mark that an editor may have left."""
@@ -49,29 +79,56 @@ class ModelFiles:
             copy.write_bytes(read_text(source).encode() if is_config else source.read_bytes())
 
 
-def find_model(model: str, *, revision: str | None = None, with_code: bool = False) -> ModelFiles:
-    """The model's Python files are taken only `with_code`."""
+def find_model(
+    model: str,
+    *,
+    revision: str | None = None,
+    with_code: bool = False,
+    token: str | None = None,
+    cache_folder: str | None = None,
+    markers: tuple[str, ...] = _CONFIGURATIONS,
+) -> ModelFiles:
+    """Python files are taken only `with_code`. The model must have one of the files `markers`."""
     name = model.strip()
-    path = Path(name).expanduser()
-    if name and os.path.exists(path):  # noqa: PTH110 (a long name must not raise)
-        folder = path.parent if path.name in _CONFIGURATIONS else path
+    path = Path(os.path.expanduser(name))  # noqa: PTH111 (an unknown ~user must not raise)
+    if name and os.path.exists(path):  # noqa: PTH110 (nor must a long name)
+        folder = path.parent if path.name in markers else path
         if not folder.is_dir():
-            raise InputError(f"{name} is a file", fix="Name the folder that holds config.json.")
+            raise InputError(f"{name} is a file", fix=f"Name the folder that holds {markers[0]}.")
+        found = ModelFiles(name, folder, _choose(name, _sizes_in(folder), with_code, markers))
     elif _HUB_NAME.fullmatch(name):
-        folder = _from_hub(name, revision, with_code)
+        found = _from_hub(Repository(name, revision, token, cache_folder), with_code, markers)
     else:
-        raise InputError(f"{model!r} is neither a folder nor a model's name on the Hub")
-    found = (file for depth in ("*", "*/*") for file in folder.glob(depth) if file.is_file())
-    sizes = {str(file.relative_to(folder)): file.stat().st_size for file in found}
-    files = ModelFiles(name, folder, _choose(name, sizes, with_code))
-    files.config  # noqa: B018 (refuses a damaged one now)
-    return files
+        raise InputError(f"{model!r} is neither a folder nor a model's name on Hugging Face")
+    if markers == _CONFIGURATIONS:
+        found.config  # noqa: B018 (refuses a damaged one now)
+    return found
 
 
-def _choose(model: str, sizes: dict[str, int], with_code: bool) -> tuple[str, ...]:
-    if not any(name in sizes for name in _CONFIGURATIONS):
-        raise InputError(f"{model} has no config.json")
-    chosen = [n for n in sorted(sizes) if _WANTED.fullmatch(n) or (with_code and n.endswith(".py"))]
+def _sizes_in(place: Listing | Path) -> dict[str, int]:
+    if isinstance(place, Listing):
+        return {name: file.size for name, file in place.files.items()}
+    found = (file for depth in ("*", "*/*") for file in place.glob(depth) if file.is_file())
+    return {str(file.relative_to(place)): file.stat().st_size for file in found}
+
+
+def _choose(
+    model: str, sizes: Mapping[str, int], with_code: bool, markers: tuple[str, ...]
+) -> tuple[str, ...]:
+    if not any(name in sizes for name in markers):
+        inner = sorted(name.rpartition("/")[0] for name in sizes if name.endswith(f"/{markers[0]}"))
+        fix = f"Name one of its folders: {listed(inner)}." if inner else None
+        raise InputError(f"{model} has no {markers[0]}", fix=fix)
+    chosen = [
+        name
+        for name, size in sorted(sizes.items())
+        if not _CHECKPOINT.match(name)
+        and (
+            _NEEDED.fullmatch(name)
+            or (_OTHER.fullmatch(name) and size <= _MAX_OTHER_BYTES)
+            or (with_code and name.endswith(".py"))
+        )
+    ]
     if (total := sum(sizes[name] for name in chosen)) > MAX_BYTES:
         raise InputError(
             f"the small files of {model} take {format_size(total)}, "
@@ -81,34 +138,41 @@ def _choose(model: str, sizes: dict[str, int], with_code: bool) -> tuple[str, ..
     return tuple(chosen)
 
 
-def _from_hub(name: str, revision: str | None, with_code: bool) -> Path:
-    # These take half a second, which a folder need not wait for.
-    import huggingface_hub as hub
-    from huggingface_hub.constants import HF_HUB_OFFLINE
-    from huggingface_hub.utils.tqdm import disable_progress_bars
+def _from_hub(repository: Repository, with_code: bool, markers: tuple[str, ...]) -> ModelFiles:
+    """Without an answer, a copy on this machine serves: the user's first, since vLLM reads that."""
+    name, kept = repository.name, repository.kept_listing()
 
-    store = cache.unchecked("models", digest_of(name)[:16])
+    def fetched(listing: Listing) -> ModelFiles:
+        files = _choose(name, _sizes_in(listing), with_code, markers)
+        with (
+            progress.working_on(f"Fetching the small files of {name}"),
+            ThreadPoolExecutor(4) as pool,
+        ):
+            list(pool.map(lambda file: repository.fetch(listing, file, MAX_BYTES), files))
+        return ModelFiles(name, repository.folder(listing), files, repository, listing)
 
-    def snapshot(**options: Any) -> Path:
-        return Path(hub.snapshot_download(name, revision=revision, cache_dir=store, **options))
-
-    disable_progress_bars()
+    own = None
+    if marker := next(filter(None, map(repository.cached_by_user, markers)), None):
+        own = find_model(str(marker), with_code=with_code, markers=markers)
+        own = replace(own, name=name, repository=repository)
+    if kept and not any((repository.folder(kept) / marker).is_file() for marker in markers):
+        kept = None
+    if hub.is_offline():
+        if copy := own or (kept and fetched(kept)):
+            return copy
+        raise NotCachedError(
+            f"{name} is not a folder or a cached model, and downloads are off",
+            fix="A folder with the model's config.json is enough for a rehearsal.",
+        )
     try:
-        if downloads.is_offline() or HF_HUB_OFFLINE:
-            return snapshot(local_files_only=True, allow_patterns=list(_CONFIGURATIONS[:1]))
-        with progress.step(f"Fetching the small files of {name}"):
-            listed = hub.model_info(name, revision=revision, files_metadata=True).siblings or []
-            sizes = {file.rfilename: file.size or 0 for file in listed}
-            return snapshot(allow_patterns=list(_choose(name, sizes, with_code)))
-    except ArchwrightError:
+        return fetched(repository.listing(_BRIEF_SECONDS) if own or kept else repository.listing())
+    except ArchwrightError as error:
+        passing = not isinstance(error, InputError)
+        has_weights = own and any(file.endswith((".safetensors", ".bin")) for file in own.sizes)
+        if own and (passing or (has_weights and isinstance(error, HubRefusedError))):
+            progress.note(f"using your cached copy of {name}: {error.message}")
+            return own
+        if kept and passing:
+            progress.note(f"using the earlier copy of {name}'s small files: {error.message}")
+            return fetched(kept)
         raise
-    except Exception as error:  # The client raises its HTTP library's errors as well as its own.
-        raise InputError(
-            f"{name} is not a folder, and the Hub does not give it: {_first_line(error)}",
-            fix="Check the name and the network; a gated model needs HF_TOKEN. "
-            "A folder with the model's config.json works too.",
-        ) from None
-
-
-def _first_line(error: Exception) -> str:
-    return next(iter(str(error).strip().splitlines()), type(error).__name__)

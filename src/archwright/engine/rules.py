@@ -6,13 +6,19 @@ from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Any
 
-from pydantic import Field
+from pydantic import Field, model_validator
 
 from archwright.core.errors import InputError
 from archwright.core.models import Model
+from archwright.engine.arguments import options_in
 from archwright.engine.facts import ModelFacts
 from archwright.gpu.catalog import Gpu, dotted
-from archwright.recipe.catalog import read_release_data, release_folder
+from archwright.recipe.catalog import (
+    CANARY,
+    nearest_release_folder,
+    read_release_data,
+    release_folder,
+)
 from archwright.recipe.model import Name
 
 OTHER = "other"
@@ -61,10 +67,10 @@ class SettingRule(Model):
     """A shell pattern for the FlashInfer module that the options avoid, until it is compiled."""
 
     def applies(self, model: ModelFacts, gpu: Gpu, warmed: Collection[str]) -> bool:
-        if self.template and model.template is None:
-            described = bool(self.name and self.name.search(model.name))
+        if self.template and model.template is not None:
+            described = bool(self.template.search(model.template))
         else:
-            described = not self.template or bool(self.template.search(model.template or ""))
+            described = bool(self.name.search(model.name)) if self.name else not self.template
         return (
             described
             and _any_fits(self.gpus, [dotted(gpu.capability)])
@@ -81,11 +87,6 @@ def _any_fits(patterns: Collection[str], values: Collection[str]) -> bool:
     return not patterns or any(fnmatchcase(value, each) for each in patterns for value in values)
 
 
-class Addition(Model):
-    name: re.Pattern[str]
-    arguments: tuple[str, ...]
-
-
 class WarmTargets(Model):
     flashinfer: tuple[str, ...]
     """Functions, as `module:name`, that each return the specification of a FlashInfer module."""
@@ -97,8 +98,20 @@ class Profiles(Model):
     format: int = 1
     rules: tuple[ProfileRule, ...] = ()
     settings: tuple[SettingRule, ...] = ()
-    additions: tuple[Addition, ...] = ()
     warm: dict[Name, WarmTargets] = Field(default_factory=dict)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _migrate(cls, table: Any) -> Any:
+        """Older files have `additions`, each of which is a setting for a model's name."""
+        if not (isinstance(table, dict) and isinstance(table.get("additions"), list)):
+            return table
+        table, reason = dict(table), "The model's name calls for it."
+        added = [
+            {"name": old["name"], "options": options_in(old["arguments"]), "reason": reason}
+            for old in table.pop("additions")
+        ]
+        return table | {"settings": [*added, *table.get("settings", ())]}
 
     def named(self, text: str) -> ProfileRule | None:
         """None for `other`."""
@@ -111,15 +124,25 @@ class Profiles(Model):
         return known[name]
 
 
+def _folder(release: str) -> Path | None:
+    """A release without serving settings takes those of the nearest one. The canary has none."""
+    return None if release == CANARY else nearest_release_folder(release, _FILE)
+
+
+def settings_release(release: str) -> str | None:
+    """The release whose settings `release` gets."""
+    return folder.name if (folder := _folder(release)) else None
+
+
 def profiles_of(release: str) -> Profiles:
-    """Empty for a release that has no serving settings."""
-    return read_release_data(Profiles, release, _FILE) or Profiles()
+    return read_release_data(Profiles, _folder(release), _FILE) or Profiles()
 
 
 def settings_files(release: str, gpu: Gpu, profile: str) -> list[Path]:
     """The profile's --config files, if it has any: the common one, then those for the GPU."""
-    if not (found := release_folder(release, _FILE)):
+    own = release_folder(release, "serve")
+    if not (found := own or _folder(release)):
         return []
-    folder = (found / _FILE).parent
+    folder = found / "serve"
     parts = [folder / "common", *sorted(folder.glob(f"{dotted(gpu.capability)}*"), reverse=True)]
     return [path for part in parts if (path := part / f"{profile}.yaml").is_file()]

@@ -1,31 +1,25 @@
-"""Makes a user's environment, after checking that it can run here and would replace nothing."""
+"""Makes a user's environment, after checking that it has room and would replace nothing."""
 
-import platform
 import shutil
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-from packaging.version import Version
 
 from archwright.binary.wheel import Wheel
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import sha256_file, staged, sweep_partials
 from archwright.core.findings import Finding
-from archwright.core.machine import host_cpu
 from archwright.core.text import format_size
 from archwright.environment.create import make_runtime, usable_path
 from archwright.environment.layout import Runtime, locked
 from archwright.environment.patched import read_patched
+from archwright.environment.state import note_as_installed
 from archwright.environment.upkeep import make_private, repair
 from archwright.environment.warm_archive import check_warm, unpack_warm
-from archwright.gpu.catalog import driver_for_cuda
-from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.lock import Lock
 from archwright.store import cache, downloads
-from archwright.wheels.official import WheelInfo, describe_wheel
+from archwright.wheels.official import describe_wheel
 
-_UNPACKED_PER_BYTE = 2.2
+UNPACKED_PER_BYTE = 2.2
 
 
 @dataclass(frozen=True)
@@ -35,34 +29,6 @@ class Installed:
     """False if this very wheel was there already."""
     findings: tuple[Finding, ...] = ()
     """What was restored in an environment that was there, and what its user has changed."""
-
-
-def compatibility_findings(manifest: WheelInfo, gpus: Sequence[InstalledGpu]) -> list[Finding]:
-    """Why the wheel would not serve on this machine, which has `gpus`."""
-    recipe, lock = locked(manifest)
-    found = []
-    if lock.cpu != host_cpu():
-        message = f"the wheel is for {lock.cpu}, and this machine is {host_cpu()}"
-        found.append(Finding("wrong-cpu", "error", message, "Take the wheel for this CPU."))
-    library, release = platform.libc_ver()
-    if library == "glibc" and Version(release) < Version(need := recipe.packages.runtime_glibc):
-        message = f"the locked packages need glibc {need}, and this machine has {release}"
-        found.append(Finding("old-glibc", "error", message, "Use the image instead."))
-    if not gpus:
-        found.append(Finding("no-gpu", "unchecked", "there is no GPU or driver here to check"))
-    elif not any(recipe.target.runs_on(gpu.capability) for gpu in gpus):
-        message = f"the wheel is for {recipe.arch}, which does not run on {gpus[0].name}"
-        found.append(Finding("wrong-gpu", "error", message, "Take the wheel for this GPU."))
-    major = Version(recipe.cuda).major
-    if gpus and gpus[0].loaded_driver.cuda[0] < major:
-        first = driver_for_cuda((major, 0))
-        message = f"driver {gpus[0].driver} cannot run CUDA {recipe.cuda_release}"
-        fix = f"Install driver {first.branch} or later." if first else "Install a newer driver."
-        found.append(Finding("old-driver", "error", message, fix))
-    if manifest.models:
-        message = f"the wheel has only the kernels for {', '.join(manifest.models)}"
-        found.append(Finding("pruned-wheel", "warning", message))
-    return found
 
 
 def install(
@@ -99,6 +65,7 @@ def install(
             make_private(made)
             if warm:
                 unpack_warm(warm, made, manifest)
+            note_as_installed(made)
     return Installed(runtime, new=True)
 
 
@@ -129,9 +96,9 @@ def _check_disk(lock: Lock, folder: Path) -> None:
     store = cache.area("downloads").parent
     nearest = next(parent for parent in folder.parents if parent.exists())
     missing = sum(pin.size or 0 for pin in pins if not downloads.stored(pin))
-    needs = {store: missing * (1 + _UNPACKED_PER_BYTE)}
+    needs = {store: missing * (1 + UNPACKED_PER_BYTE)}
     home = store if nearest.stat().st_dev == store.stat().st_dev else nearest
-    needs[home] = needs.get(home, 0) + sum(pin.size or 0 for pin in pins) * _UNPACKED_PER_BYTE
+    needs[home] = needs.get(home, 0) + sum(pin.size or 0 for pin in pins) * UNPACKED_PER_BYTE
     for place, need in needs.items():
         if (free := shutil.disk_usage(place).free) < need:
             raise ArchwrightError(

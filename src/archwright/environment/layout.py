@@ -1,6 +1,6 @@
 """Where things are in a run-time environment, and what it records about itself."""
 
-import shutil
+import os
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from archwright.recipe.lock import Lock
 from archwright.recipe.manifest import FILE_NAME, require_manifest
 from archwright.recipe.model import Recipe
 from archwright.store.pins import Sha256
-from archwright.wheels.official import OfficialWheel, WheelInfo, describe_wheel
+from archwright.wheels.official import OfficialWheel, WheelInfo, describe_wheel, has_runtime_set
 
 COMPILED_AHEAD = "flashinfer/data/aot"
 """In site-packages. FlashInfer loads what it finds there without looking at sources."""
@@ -35,6 +35,10 @@ class Record(Model):
     """The part of the machine's memory that compilers may use beside a loaded model."""
     shared_memory: dict[str, float] = Field(default_factory=dict)
     """vLLM's share of the memory, by the compute capability of a GPU that has none of its own."""
+
+    @property
+    def version(self) -> str:
+        return self.wheel.split("-")[1]
 
 
 @dataclass(frozen=True)
@@ -90,6 +94,11 @@ class Runtime:
         return self.folder / "archwright-runtime.json"
 
     @property
+    def is_ours(self) -> bool:
+        """Whether `archwright install` made it."""
+        return os.path.isfile(self.record_path)  # noqa: PTH113 (an unreadable folder must not raise)
+
+    @property
     def official_path(self) -> Path:
         """Exists only if the environment was made from an official wheel."""
         return self.folder / "archwright-official.json"
@@ -100,7 +109,9 @@ class Runtime:
 
     def manifest(self) -> WheelInfo:
         for path in sorted(self.site.glob(f"*.dist-info/{FILE_NAME}")):
-            return require_manifest(path.parent)
+            manifest = require_manifest(path.parent)
+            if has_runtime_set(manifest) or not self.official_path.is_file():
+                return manifest
         if (path := self.official_path).is_file():
             official = read_model(OfficialWheel, path)
             if (self.site / f"{official.package}-{official.version}.dist-info").is_dir():
@@ -123,18 +134,3 @@ def locked(source: WheelInfo | Runtime | Path) -> tuple[Recipe, Lock]:
             fix="Install it with pip, or make it from a release that has a recipe.",
         )
     return manifest.recipe, manifest.lock
-
-
-def find_runtime(folder: Path | None = None) -> Runtime:
-    """The environment in `folder`; else that of the `vllm` on PATH; else the default folder."""
-    places = [folder or DEFAULT_FOLDER]
-    if not folder and (program := shutil.which("vllm")):
-        places.insert(0, Path(program).resolve().parent.parent)
-    for place in places:
-        runtime = Runtime(place.expanduser().resolve())
-        if runtime.record_path.is_file():
-            return runtime
-    raise InputError(
-        f"{places[-1]} is not an environment that `archwright install` made",
-        fix="Run `archwright install`, or name its folder with --venv.",
-    )

@@ -124,12 +124,19 @@ def check_warm(path: Path, manifest: WheelInfo) -> WarmIndex:
         return _fitting_index(path, archive, manifest)
 
 
+def extract_warm(path: Path, folder: Path, manifest: WheelInfo) -> WarmIndex:
+    """Unpack an archive that fits the wheel into `folder`, checking each file."""
+    with _opened(path) as archive:
+        index = _fitting_index(path, archive, manifest)
+        _extract(path, archive, index, folder)
+    return index
+
+
 def unpack_warm(path: Path, runtime: Runtime, manifest: WheelInfo) -> WarmIndex:
     """Add an archive to an environment, which is changed only once all of it has been checked."""
-    with tempfile.TemporaryDirectory(dir=runtime.folder) as temporary, _opened(path) as archive:
-        index = _fitting_index(path, archive, manifest)
+    with tempfile.TemporaryDirectory(dir=runtime.folder) as temporary:
         folder = Path(temporary)
-        _extract(path, archive, index, folder)
+        index = extract_warm(path, folder, manifest)
         ahead = site_of(runtime.folder, locked(manifest)[0].python) / COMPILED_AHEAD
         for name in index.files:
             inner = PurePosixPath(name)

@@ -57,6 +57,11 @@ class Hardware:
     card: Card
     limits: Limits
 
+    @property
+    def available_bytes(self) -> int:
+        """The memory that Linux and other programs leave."""
+        return (self.card.memory_mib - self.card.system_mib) << 20
+
 
 @cache
 def _tables() -> _Tables:

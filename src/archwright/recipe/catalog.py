@@ -12,7 +12,7 @@ from archwright.core.machine import parse_cpu
 from archwright.core.models import M, read_model
 from archwright.core.resources import data_folder
 from archwright.gpu.arch import parse_arch
-from archwright.gpu.detect import detect_gpus
+from archwright.gpu.target import choose_target
 from archwright.recipe.loading import RecipeFile, load_recipe
 
 CANARY = "canary"
@@ -136,12 +136,7 @@ def find_recipe(
 
 
 def own_arch() -> str:
-    if gpus := detect_gpus():
-        return "{}.{}".format(*gpus[0].capability)
-    raise InputError(
-        "no architecture was given, and this machine has no NVIDIA GPU",
-        fix="Name one, such as `--arch 12.1a` for DGX Spark.",
-    )
+    return str(choose_target(option="--arch").arch)
 
 
 def choose(candidates: list[RecipeFile], text: str) -> RecipeFile:

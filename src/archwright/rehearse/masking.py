@@ -4,6 +4,7 @@ import re
 from collections.abc import Sequence
 
 from archwright.core.secrets import MASK, mask
+from archwright.engine.arguments import masked
 
 _SHORTEST = 4
 """A shorter secret would be found in ordinary words, so only its option's name gives it away."""
@@ -13,15 +14,10 @@ class Masker:
     """Knows the secrets by their values, since vLLM may print one without its name."""
 
     def __init__(self, arguments: Sequence[str]) -> None:
-        masked, option = [], ""
-        for word in arguments:
-            if word.startswith("--"):
-                option = word.partition("=")[0]
-                masked.append(mask(word))
-            else:
-                masked.append(MASK if mask(f"{option} x") != f"{option} x" else mask(word))
-        self.arguments = tuple(masked)
-        found = {s for pair in zip(arguments, masked, strict=True) for s in _replaced(*pair)}
+        self.arguments = masked(arguments)
+        found = {
+            s for pair in zip(arguments, self.arguments, strict=True) for s in _replaced(*pair)
+        }
         self._secrets = sorted((s for s in found if len(s) >= _SHORTEST), key=len, reverse=True)
 
     def __call__(self, text: str) -> str:
@@ -30,8 +26,8 @@ class Masker:
         return mask(text)
 
 
-def _replaced(word: str, masked: str) -> list[str]:
-    """The parts of `word` that `masked` hides."""
-    match = re.fullmatch("(.*?)".join(map(re.escape, masked.split(MASK))), word, re.DOTALL)
+def _replaced(word: str, shown: str) -> list[str]:
+    """The parts of `word` that `shown` hides."""
+    match = re.fullmatch("(.*?)".join(map(re.escape, shown.split(MASK))), word, re.DOTALL)
     parts = match.groups() if match else ()
     return [text for part in parts for text in re.findall(r'"([^"]+)"', part) or [part]]

@@ -98,6 +98,11 @@ class Rehearsal(Model):
     def ok(self) -> bool:
         return self.verdict == "runs"
 
+    @property
+    def lacks_code(self) -> bool:
+        """Whether a kernel failed because the wheel has no code that this GPU and driver run."""
+        return any(kernel.code in ("refused", "absent") for kernel in self.kernels)
+
     def to_json(self) -> dict[str, Any]:
         internal = {"failed_in", "choices", "cache_files"}
         return {"ok": self.ok, **self.model_dump(mode="json", exclude=internal)}

@@ -3,7 +3,7 @@
 import os
 import shlex
 import shutil
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -12,13 +12,13 @@ from archwright.core.errors import InputError
 from archwright.core.files import remove
 from archwright.core.scheduler import Scheduler
 from archwright.engine.model_files import ModelFiles
+from archwright.engine.other_models import with_folders
 from archwright.environment.emulation import Emulator
 from archwright.environment.hook.memory import RESERVE_VARIABLE
 from archwright.environment.hook.startup import REHEARSAL_VARIABLE
 from archwright.environment.probing import Probe
 from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import Hardware
-from archwright.recipe.catalog import releases
 from archwright.rehearse import summary
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.engine import Engine
@@ -29,6 +29,7 @@ from archwright.rehearse.session import VirtualGpu, virtual_gpu
 from archwright.rehearse.verdict import judge
 from archwright.rehearse.watchdog import Watchdog
 from archwright.store import cache
+from archwright.wheels.choose import build_command
 
 STALL_SECONDS = 600
 """An engine that reports nothing, calls no GPU and runs no compiler for this long has hung."""
@@ -60,6 +61,14 @@ class Case:
     """The jobs and the memory for the engine and its compilers; by default, what is available."""
     variables: Mapping[str, str] = field(default_factory=dict, hash=False)
     """The engine's, laid over the user's own."""
+    others: Mapping[str, ModelFiles] = field(default_factory=dict, hash=False)
+    """The drafts, tokenizers and adapters that `arguments` name. Any that is missing is fetched."""
+    on_loaded: Callable[[], None] | None = field(default=None, compare=False)
+    """Called once the engine has loaded the model."""
+
+
+class RefusedArgumentsError(InputError):
+    """vLLM's own parser refuses the arguments."""
 
 
 def run_once(case: Case, log: Path) -> Rehearsal:
@@ -74,26 +83,36 @@ def run_once(case: Case, log: Path) -> Rehearsal:
     ) as gpu:
         # torch.compile's cache goes by the model's path, so each model always gets the same one.
         folder = gpu.caches.home / f"model-{case.model.digest[:12]}"
-        copy = folder / Path(case.model.name.removesuffix("/config.json")).resolve().name
+        gpu.on_loaded = case.on_loaded
         with cache.exclusive(folder):
             try:
                 remove(folder)
-                case.model.copy_to(copy)
-                ended = _run_engine(case, gpu, copy, log, masked)
+                ended = _run_engine(case, gpu, _copy_models(case, folder), log, masked)
             finally:
                 for scratch in (folder, gpu.caches.bytecode / gpu.folder.relative_to("/")):
                     shutil.rmtree(scratch, ignore_errors=True)
     if refused := gpu.events.first(events.BadArguments):
         why = masked(refused.reason)[:600]
-        raise InputError(f"vLLM {case.engine.version} refuses these arguments: {why}", log=log)
+        message = f"vLLM {case.engine.version} refuses these arguments: {why}"
+        raise RefusedArgumentsError(message, log=log)
     return _report(case, gpu, ended, log, masked)
 
 
+def _copy_models(case: Case, folder: Path) -> dict[str, Path]:
+    """Each copy keeps the last part of its name, from which vLLM guesses the kind of a draft."""
+    copies = {}
+    for place, (name, model) in enumerate({case.model.name: case.model, **case.others}.items()):
+        last = Path(name.removesuffix("/config.json")).resolve().name
+        copies[name] = folder / (f"{place}/{last}" if place else last)
+        model.copy_to(copies[name])
+    return copies
+
+
 def _run_engine(
-    case: Case, gpu: VirtualGpu, model: Path, log: Path, masked: Masker
+    case: Case, gpu: VirtualGpu, copies: Mapping[str, Path], log: Path, masked: Masker
 ) -> process.Completed:
-    engine = case.engine
-    request = {"model": str(model), "arguments": case.arguments}
+    engine, model = case.engine, copies[case.model.name]
+    request = {"model": str(model), "arguments": with_folders(case.arguments, copies)}
     probe = Probe("rehearse.probes.main:rehearse", request)
     command = probe.command([engine.python], gpu.code, gpu.folder / "request.json")
     path = f"{engine.python.parent}:{os.environ.get('PATH', os.defpath)}"
@@ -118,12 +137,6 @@ def _run_engine(
     return replace(ended, output=log.read_text(encoding="utf-8"))
 
 
-def _build_command(case: Case) -> str:
-    release = case.engine.version.partition("+")[0]
-    other = "" if release == releases()[0] else f" --engine {release}"
-    return f"archwright build --arch {case.hardware.gpu.id}{other}"
-
-
 def _report(
     case: Case, gpu: VirtualGpu, ended: process.Completed, log: Path, masked: Masker
 ) -> Rehearsal:
@@ -137,7 +150,7 @@ def _report(
         seen,
         modules,
         stopped=stopped or f"ended with status {ended.returncode}",
-        build=_build_command(case),
+        build=build_command(case.hardware.gpu.id, case.engine.version.partition("+")[0]),
         output=output,
     )
     compiles = (*modules, *summary.other_compiles(trace, seen))

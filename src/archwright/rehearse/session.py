@@ -2,7 +2,7 @@
 
 import os
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -22,7 +22,14 @@ from archwright.rehearse.device.server import DeviceServer
 from archwright.rehearse.device.stand_ins import StandIns, build_stand_ins
 from archwright.rehearse.device.trace import Trace
 from archwright.rehearse.engine import Engine
-from archwright.rehearse.probes.events import BuildOutcome, ModuleWanted, Note, Shortfall, Stage
+from archwright.rehearse.probes.events import (
+    BuildOutcome,
+    ModuleWanted,
+    Note,
+    Shortfall,
+    Stage,
+    WeightsLoaded,
+)
 from archwright.rehearse.processes import kill_all, memory_of, spare_memory, started_in
 from archwright.rehearse.variables import toolkit_variables, user_variables
 from archwright.store import downloads
@@ -43,6 +50,7 @@ class VirtualGpu:
     """Its memory is for the engine and the compilers together."""
     builder: ModuleBuilder
     events: Events = field(default_factory=Events)
+    on_loaded: Callable[[], None] | None = None
     _last_event: float = 0
 
     @property
@@ -78,6 +86,8 @@ class VirtualGpu:
                 return self._build(Path(ninja))
             case Shortfall(reason):
                 self.trace.fall_short(reason)
+            case WeightsLoaded() if self.on_loaded:
+                self.on_loaded()
             case Stage(text) | Note(text) if new:
                 progress.note(text)
         return None

@@ -4,7 +4,7 @@ import json
 import re
 import socket
 import time
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
@@ -14,15 +14,21 @@ import psutil
 
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.files import digest_of
+from archwright.core.secrets import MASK, is_secret_name, mask
 from archwright.core.text import listed
 from archwright.engine.arguments import LOCAL_OPTIONS, options_in
-from archwright.engine.facts import short_name
-from archwright.engine.settings import Serving
+from archwright.engine.other_models import file_digest, with_folders
+from archwright.engine.request import ModelRequest
+from archwright.engine.settings import ServerSettings
+from archwright.engine.weights import content_of
 from archwright.environment.layout import Runtime
 
 WAIT_SECONDS = 3600
 _PORT = 29501
 _MAX_BYTES = 1 << 20
+_OWN_OPTIONS = re.compile(r"model|(.+[.-])?revision|gpu-memory-utilization")
+"""The content stands for a name and a revision, and each machine has its own free memory."""
 
 Description = dict[str, str]
 
@@ -30,19 +36,22 @@ Description = dict[str, str]
 @dataclass(frozen=True)
 class Node:
     addresses: tuple[str, ...]
-    """Of every machine, the one that answers requests first."""
+    """The address of every machine, the one that answers requests first."""
     rank: int
     interface: str
     rdma_devices: tuple[str, ...]
 
-    def options(self, own: Mapping[str, object]) -> dict[str, object]:
-        """For vLLM's own multi-node launcher, beside the user's `own`."""
-        count = len(self.addresses)
+    def options(self, request: ModelRequest) -> dict[str, object]:
+        """The options for vLLM's own multi-node launcher."""
+        count, own = len(self.addresses), request.options
         options = {"nnodes": count, "node-rank": self.rank, "master-addr": self.addresses[0]}
         if clashing := options.keys() & own.keys():
             raise InputError(f"--nodes sets --{min(clashing)}, so leave that out")
         if not any(name.endswith("-parallel-size") for name in own):
             options["tensor-parallel-size"] = count
+        if request.files and request.files.listing:
+            # The machines must load what they have compared, even if the repository moves on.
+            options["revision"] = request.files.listing.commit
         return options | ({"headless": True} if self.rank else {})
 
     @property
@@ -84,7 +93,7 @@ def find_node(text: str, root: Path = Path("/")) -> Node:
 
 
 def _rdma_devices(root: Path, interface: str, configured: set[str]) -> tuple[str, ...]:
-    """Those of the interface's port. On a Spark, one port is two devices of half its speed."""
+    """The RDMA devices of the interface's port. On a Spark, a port is two of half its speed."""
 
     def port(name: str) -> str:
         with suppress(OSError):
@@ -98,16 +107,28 @@ def _rdma_devices(root: Path, interface: str, configured: set[str]) -> tuple[str
     )
 
 
-def describe(runtime: Runtime, plan: Serving) -> Description:
-    """All that must be the same on every machine."""
+def describe(runtime: Runtime, settings: ServerSettings) -> Description:
+    """All that must be the same on every machine. It holds no secret.
+
+    Models and other files go by their content, whatever their names.
+    """
+    request = settings.request
     packages = (path.stem.partition("-") for path in runtime.site.glob("*.dist-info"))
-    options = [item for item in options_in(plan.arguments).items() if item[0] != "config"]
-    return {
-        "the wheel's SHA-256": runtime.record().sha256,
-        "the model": short_name(plan.model),
-        **{name: version for name, _, version in packages},
-        **{f"--{key}": str(value) for key, value in options if not LOCAL_OPTIONS.fullmatch(key)},
-    }
+    found = {"the wheel's SHA-256": runtime.record().sha256}
+    found |= {name: version for name, _, version in packages}
+    if request.files:
+        found |= {
+            f"the model's {name}": sha[:16] for name, sha in content_of(request.files).items()
+        }
+    else:
+        found["the model"] = mask(f"{request.model} at {request.options.get('revision', 'main')}")
+    contents = {name: digest_of(content_of(files))[:16] for name, files in request.others.items()}
+    arguments = with_folders(settings.arguments, {n: Path(sha) for n, sha in contents.items()})
+    for name, value in options_in(arguments).items():
+        if not (LOCAL_OPTIONS.fullmatch(name) or _OWN_OPTIONS.fullmatch(name)):
+            text = file_digest(value) or mask(f"{name}={value}").partition("=")[2]
+            found[f"--{name}"] = MASK if is_secret_name(name) else text
+    return found
 
 
 def meet(node: Node, ours: Description, port: object = None, wait: float = WAIT_SECONDS) -> None:
@@ -127,7 +148,7 @@ def meet(node: Node, ours: Description, port: object = None, wait: float = WAIT_
     if faults:
         raise ArchwrightError(
             "the machines differ:" + "".join(f"\n  {fault}" for fault in faults[:20]),
-            fix="Install the same wheel and warm archive on each, and pass the same arguments.",
+            fix="Install the same wheel on each, and serve the same files with the same arguments.",
         )
 
 

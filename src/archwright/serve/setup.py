@@ -1,41 +1,47 @@
-"""Sets a machine up for serving, by the cheapest way that gives a wheel that works."""
+"""Plans and makes an environment, by the cheapest way that gives a wheel that works."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Collection, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from archwright.builder.new_release import find_or_start
 from archwright.builder.pipeline import build_wheel
 from archwright.builder.preflight import disk_needed
 from archwright.builder.request import request_for
 from archwright.core import progress
-from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.errors import InputError
 from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
+from archwright.environment.adding import require_fit
 from archwright.environment.create import usable_path
-from archwright.environment.install import compatibility_findings, install
+from archwright.environment.find import runtime_at
+from archwright.environment.install import UNPACKED_PER_BYTE, install
 from archwright.environment.layout import Runtime, locked
 from archwright.environment.published_warm import fetch_warm
-from archwright.environment.warm_archive import archive_name
-from archwright.gpu.detect import InstalledGpu
+from archwright.environment.warm_archive import unpack_warm
+from archwright.gpu.target import Target
 from archwright.plan.estimate import replay
-from archwright.recipe.catalog import recipes_of, releases
+from archwright.recipe import catalog
 from archwright.recipe.loading import RecipeFile
+from archwright.retarget.wheel import Job, retarget_wheel
 from archwright.source.costs import known_costs
 from archwright.store import downloads, mirrors
 from archwright.store.pins import Pin
-from archwright.wheels.choose import choose_wheel
-from archwright.wheels.official import WheelInfo, describe_wheel, official_of
+from archwright.warm.archives import archives_for
+from archwright.wheels.attestations import write_attestations
+from archwright.wheels.choose import NoWheelError, WheelQuery, choose_wheel, index_address
+from archwright.wheels.named import Source, obtain, official_wheel, sha256_of
+from archwright.wheels.official import describe_wheel, official_of
 
-WHEELS = Path("wheels")
 BYTES_PER_SECOND = 25e6
 """The download speed that the plan's times assume."""
-_UNPACKED_PER_BYTE = 2.2
+_RETARGET_CPU_SECONDS = 1800
 
 
 @dataclass(frozen=True)
-class Cost:
+class Expense:
     download: int = 0
     disk: float = 0
     work_seconds: float = 0
@@ -48,77 +54,92 @@ class Cost:
 @dataclass(frozen=True)
 class Way:
     text: str
-    cost: Cost
-    wheel: Callable[[], Path | None]
-    """Gets the wheel, or None if this way has none that works."""
+    expense: Expense
+    wheel: Callable[[], Source | None]
+    """Gets the wheel, or None if this way has none."""
 
 
 @dataclass(frozen=True)
-class Setup:
-    gpu: InstalledGpu
+class SetupPlan:
+    target: Target
     folder: Path
-    index: str | None
-    packages: Cost
-    """Of the locked packages, which every way needs."""
+    """Where the environment goes; if there is one already, the new one goes beside it."""
+    release: str
+    query: WheelQuery
+    packages: Expense
+    """The expense of the locked packages, which every way needs."""
     ways: tuple[Way, ...]
     """In the order in which they are tried."""
+    weights: int = 0
+    """The bytes of weights that are still to be downloaded."""
+    reason: str | None = None
+    """Why the environments that exist will not do."""
+
+    @property
+    def is_beside(self) -> bool:
+        return runtime_at(self.folder).is_ours
 
 
 def plan_setup(
-    gpu: InstalledGpu, folder: Path, index: str | None, passes: Callable[[Path], bool]
-) -> Setup:
-    """Downloads nothing. `passes` will be asked whether the official wheel is good enough."""
-    folder = usable_path(folder.expanduser().resolve())
-    if folder.exists() and not (folder.is_dir() and not any(folder.iterdir())):
+    target: Target, query: WheelQuery, folder: Path, tried: Collection[Runtime] = ()
+) -> SetupPlan:
+    """Downloads nothing. The ways that lead to the wheel of one of `tried` are left out."""
+    place = runtime_at(folder)
+    folder = usable_path(place.folder)
+    if folder.exists() and not (place.is_ours or (folder.is_dir() and not any(folder.iterdir()))):
         raise InputError(
             f"{folder} is not an environment that `archwright install` made, and is not empty",
             fix="Name a new folder with --venv.",
         )
-    files = _recipes_for(gpu)
-    if wheel := _first_wheel(files, None):
-        info, ways = describe_wheel(wheel), [Way(f"Use {wheel}", Cost(), lambda: wheel)]
-    else:
-        info, ways = official_of(files[0]), _other_ways(files, index, passes)
-    _require_fit(info, gpu)
+    release, ways = query.release or catalog.releases()[0], list[Way]()
+    file, hashes = _recipe_for(target, release), {runtime.record().sha256 for runtime in tried}
+    info = official_of(file)
+    require_fit(info, target.installed)
     pins = locked(info)[1].runtime
+    with suppress(NoWheelError):
+        found = choose_wheel(replace(query, index=None), target)
+        name = found if isinstance(found, Path) else found.file
+        if sha256_of(found) not in hashes:
+            ways.append(Way(f"Use {name}", Expense(), lambda: found))
+            release = Path(name).name.split("-")[1].partition("+")[0]
+            if isinstance(found, Path) and catalog.release_folder(release):
+                require_fit(own := describe_wheel(found), target.installed)
+                pins = locked(own)[1].runtime
+    complete = ways and isinstance(found, Path) and is_complete_build(found)
+    if query.wheel is None and not complete:
+        ways += _other_ways(target, query, file, tried)
     missing = _missing([*pins.conda, *pins.wheels])
     whole = sum(pin.size or 0 for pin in (*pins.conda, *pins.wheels))
-    disk = missing + (missing + whole) * _UNPACKED_PER_BYTE
-    return Setup(gpu, folder, index, Cost(missing, disk, 60), tuple(ways))
+    disk = missing + (missing + whole) * UNPACKED_PER_BYTE
+    return SetupPlan(target, folder, release, query, Expense(missing, disk, 60), tuple(ways))
 
 
-def set_up(setup: Setup) -> Runtime:
-    """Downloads and compiles are cached, so a second call goes on where the first stopped."""
-    if not (wheel := next(filter(None, (way.wheel() for way in setup.ways)), None)):
-        raise ArchwrightError(f"found no wheel for {setup.gpu.name}")
-    arch = _recipes_for(setup.gpu)[0].recipe.arch
-    info = describe_wheel(wheel, arch)
-    _require_fit(info, setup.gpu)
-    warm: Path | None = local if (local := WHEELS / archive_name(info)).is_file() else None
-    if not warm and setup.index and not downloads.is_offline():
-        warm = fetch_warm(setup.index, info)
-    return install(wheel, setup.folder, warm, arch).runtime
+def is_complete_build(source: Path | Runtime) -> bool:
+    """Whether no other wheel of its release could do better."""
+    version = source.name.split("-")[1] if isinstance(source, Path) else source.record().version
+    return len(version.partition("+")[2].split(".")) == 3
 
 
-def _recipes_for(gpu: InstalledGpu) -> list[RecipeFile]:
-    """Those of the newest release that run on the GPU, its own architecture first."""
-    files = [file.for_cpu(host_cpu()) for file in recipes_of(releases()[0])]
-    if fitting := [file for file in files if file.recipe.target.runs_on(gpu.capability)]:
-        return sorted(fitting, key=lambda file: file.recipe.target.suffix != "a")
-    raise InputError(f"there is no recipe for {gpu.name}", fix="See `archwright recipes`.")
+def install_from(plan: SetupPlan, wheel: Path, folder: Path) -> Runtime:
+    """Make the environment, with every warm archive that fits it."""
+    arch = _recipe_for(plan.target, plan.release).recipe.arch
+    require_fit(info := describe_wheel(wheel, arch), plan.target.installed)
+    archives = archives_for(info, plan.query.folder)
+    if plan.query.index and not downloads.is_offline():
+        archives += filter(None, [fetch_warm(plan.query.index, info)])
+    runtime = install(wheel, folder, arch=arch).runtime
+    for archive in archives:
+        unpack_warm(archive, runtime, info)
+    return runtime
 
 
-def _require_fit(info: WheelInfo, gpu: InstalledGpu) -> None:
-    for finding in compatibility_findings(info, [gpu]):
-        if finding.severity == "error":
-            raise InputError(finding.message, fix=finding.fix)
-
-
-def _first_wheel(files: list[RecipeFile], index: str | None) -> Path | None:
-    for file in files:
-        with suppress(InputError):
-            return choose_wheel(file, index, WHEELS)
-    return None
+def _recipe_for(target: Target, release: str) -> RecipeFile:
+    """The recipe for the GPU; for a release without recipes, the default release's."""
+    known = release if catalog.release_folder(release) else catalog.releases()[0]
+    files = [file.for_cpu(host_cpu()) for file in catalog.recipes_of(known)]
+    if fitting := [file for file in files if file.recipe.target.runs_on(target.gpu.capability)]:
+        return min(fitting, key=lambda file: file.recipe.target.suffix != "a")
+    raise InputError(f"there is no recipe for {target.card}", fix="See `archwright recipes`.")
 
 
 def _missing(pins: Iterable[Pin]) -> int:
@@ -126,33 +147,51 @@ def _missing(pins: Iterable[Pin]) -> int:
 
 
 def _other_ways(
-    files: list[RecipeFile], index: str | None, passes: Callable[[Path], bool]
+    target: Target, query: WheelQuery, file: RecipeFile, tried: Collection[Runtime]
 ) -> list[Way]:
-    request, scheduler = request_for(files[0]), Scheduler()
-    lock, ways = request.lock, []
-    size = (lock.official and lock.official.size) or 0
-    if index and not downloads.is_offline():
-        address = mirrors.checked_address(index, "--index")
-        text = f"Take the wheel from {mirrors.without_credentials(address)}, if it has one"
-        ways.append(Way(text, Cost(size, size * 3), partial(_first_wheel, files, address)))
-    if pin := lock.official:
+    """An index, the official wheel, that wheel retargeted, and a build."""
+    release = query.release or catalog.releases()[0]
+    versions = {runtime.record().version: runtime for runtime in tried}
+    same = {name: each for name, each in versions.items() if name.partition("+")[0] == release}
+    if any(map(is_complete_build, same.values())):
+        return []
+    request, scheduler, ways = request_for(file), Scheduler(), list[Way]()
+    official = official_wheel(release, host_cpu())
+    size, arch = official.size or 0, request.recipe.target
+    if query.index and not downloads.is_offline():
+        text = f"Take the wheel from {mirrors.without_credentials(index_address(query.index))}"
+        wheel = partial(_published, query, target)
+        ways.append(Way(f"{text}, if it has one", Expense(size, size * 3), wheel))
+    if not same:
+        text = f"Take the official vllm {release}, if the model passes a rehearsal on it"
+        ways.append(Way(text, Expense(_missing([official]), size * 3, 120), lambda: official))
 
-        def official() -> Path | None:
-            if passes(wheel := downloads.fetch(pin)):
-                return wheel
-            progress.note("the official wheel will not do, so one is built")
-            return None
+    def retargeted() -> Path | None:
+        job = Job(obtain(official), target.gpu, arch, (host_cpu(),))
+        made = retarget_wheel(job, query.folder, scheduler)
+        write_attestations(made.path)
+        return made.path
 
-        text = f"Take the official {pin.name} {pin.version}, if the model passes a rehearsal on it"
-        ways.append(Way(text, Cost(_missing([pin]), size * 3, 120), official))
+    def built() -> Path:
+        wanted = request_for(find_or_start(str(arch), release, host_cpu(), None))
+        write_attestations(wheel := build_wheel(wanted, query.folder, scheduler).wheel)
+        return wheel
+
+    if not any(".retarget." in version for version in same):
+        text = f"Retarget the official wheel to {arch}, if the model passes a rehearsal on that"
+        expense = Expense(0, size * 10, _RETARGET_CPU_SECONDS / scheduler.jobs)
+        ways.append(Way(text, expense, retargeted))
+    lock = request.lock
     tools = set(lock.build_pins(request.host)) - {lock.official, *lock.runtime.wheels}
     costs = list(known_costs(request.recipe, request.release_folder).values())
     seconds = replay(costs, scheduler.jobs, scheduler.memory).wall_seconds
-    ways.append(
-        Way(
-            f"Build {request.recipe.name} into {WHEELS}/",
-            Cost(_missing(tools), disk_needed(request), seconds),
-            lambda: build_wheel(request, WHEELS, scheduler).wheel,
-        )
-    )
-    return ways
+    expense = Expense(_missing(tools), disk_needed(request), seconds)
+    return [*ways, Way(f"Build vllm {release} for {arch} into {query.folder}/", expense, built)]
+
+
+def _published(query: WheelQuery, target: Target) -> Source | None:
+    try:
+        return choose_wheel(query, target)
+    except NoWheelError as error:
+        progress.note(error.message)
+        return None

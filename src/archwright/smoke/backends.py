@@ -4,22 +4,23 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from archwright.core.errors import InputError
-from archwright.engine.arguments import flatten, options_in, words_for
-from archwright.engine.facts import ModelFacts
-from archwright.engine.settings import plan_serving
-from archwright.gpu.catalog import Gpu, dotted
+from archwright.engine.arguments import engine_arguments, flatten, options_in, words_for
+from archwright.engine.request import ModelRequest
+from archwright.engine.settings import choose_settings
+from archwright.gpu.catalog import dotted
+from archwright.gpu.target import Target
 from archwright.smoke.settings import SmokeSettings
 
 
 def small_arguments(
-    release: str, gpu: Gpu, settings: SmokeSettings, name: str, *, pinned: bool = True
+    release: str, target: Target, settings: SmokeSettings, name: str, *, pinned: bool = True
 ) -> tuple[str, ...]:
     """vLLM's arguments for a small model: its pins, and whatever else `serve` would pass."""
     model = settings.models[name]
-    pins = model.pins | model.pins_on.get(dotted(gpu.capability), {})
+    pins = model.pins | model.pins_on.get(dotted(target.gpu.capability), {})
     own = (*words_for(pins), *settings.arguments) if pinned else ()
-    plan = plan_serving(release, gpu, name, own, ModelFacts(name), profile=model.settings)
-    return plan.arguments[2:]
+    request = ModelRequest(name, own, profile=model.settings)
+    return engine_arguments(choose_settings(request, release, target).arguments)
 
 
 def _plain(table: Mapping[str, Any]) -> dict[str, str]:

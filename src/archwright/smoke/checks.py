@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from archwright.core.scheduler import Cost
-from archwright.gpu.detect import InstalledGpu
+from archwright.gpu.target import Target
 from archwright.smoke.backends import expected_kernels, small_arguments
 from archwright.smoke.launcher import Check
 from archwright.smoke.report import REAL_WEIGHTS
@@ -37,7 +37,7 @@ class RealModel:
 class Planner:
     settings: SmokeSettings
     release: str
-    gpu: InstalledGpu
+    target: Target
     folder: Path
     caches: Path
     limit: float | None = None
@@ -60,11 +60,11 @@ class Planner:
             extensions = sorted({name for kernel in rehearsed for name in kernel.extensions})
             calls = {"cases": [kernel.case for kernel in rehearsed], "extensions": extensions}
             yield self._check("load/schemas", "operators:rehearse", _LIGHT, calls)
-        modules = {"modules": subject.modules(self.gpu)}
+        modules = {"modules": subject.modules(self.target)}
         yield self._check("kernels/modules", "modules:load_all", _LIGHT, modules)
         for name, kernel in self.settings.kernels.items():
             why = None
-            if kernel.majors and self.gpu.capability[0] not in kernel.majors:
+            if kernel.majors and self.target.gpu.capability[0] not in kernel.majors:
                 why = "needs compute capability " + " or ".join(f"{n}.x" for n in kernel.majors)
             if kernel.whole_build and not subject.is_whole_build:
                 why = "needs a wheel that was built from source, without --models"
@@ -73,7 +73,7 @@ class Planner:
             yield self._check(f"kernels/{name}", "operators:compare", cost, arguments, why)
 
     def _arguments(self, name: str, *, pinned: bool = True) -> tuple[str, ...]:
-        return small_arguments(self.release, self.gpu.gpu, self.settings, name, pinned=pinned)
+        return small_arguments(self.release, self.target, self.settings, name, pinned=pinned)
 
     def _start(
         self, check: str, name: str, *extra: str, damage: str | None = None

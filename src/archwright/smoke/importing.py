@@ -6,7 +6,7 @@ from pathlib import Path
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.gpu.arch import parse_arch
-from archwright.gpu.detect import InstalledGpu
+from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import all_recipes
 from archwright.recipe.loading import RecipeFile, load_recipe
 from archwright.smoke.checks import Planner
@@ -48,7 +48,7 @@ def _needed_checks(file: RecipeFile, report: Report) -> list[str]:
     capability = parse_arch(report.capability).capability
     if not file.recipe.target.runs_on(capability):
         raise InputError(f"{report.recipe} does not run on {report.gpu} ({report.capability})")
-    gpu = InstalledGpu(0, report.gpu, capability, report.driver, None)
-    planner = Planner(read_settings(file), file.recipe.engine, gpu, Path(), Path())
+    target = choose_target(arch=report.capability, driver=report.driver)
+    planner = Planner(read_settings(file), file.recipe.engine, target, Path(), Path())
     checks = planner.checks(Subject(report.versions, Path(), ()), None)
     return [EXTENSIONS, *(check.name for check in checks if not check.inapplicable)]

@@ -10,13 +10,14 @@ from pathlib import Path
 from archwright.core import machine, progress
 from archwright.core.errors import InputError
 from archwright.core.files import remove
-from archwright.engine.settings import plan_serving
+from archwright.engine.request import read_request
+from archwright.engine.settings import choose_settings
 from archwright.environment.load_check import probe_python
 from archwright.gpu.catalog import dotted
 from archwright.gpu.detect import InstalledGpu
-from archwright.recipe.loading import RecipeFile
 from archwright.recipe.model import Recipe
 from archwright.smoke.checks import LEVELS, Planner, RealModel
+from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Launcher, outcome_of
 from archwright.smoke.report import REAL_WEIGHTS, Outcome, Report
@@ -57,17 +58,17 @@ def _select(names: list[str], options: Options) -> set[str]:
     return chosen
 
 
-def _real_model(
-    recipe: Recipe, gpu: InstalledGpu, settings: SmokeSettings, options: Options
-) -> RealModel:
-    name = (options.model or "").strip()
-    if name.startswith(("/", ".", "~")) or (name and Path(name).is_dir()):
-        folder = Path(name).expanduser().resolve()
-        if not (folder / "config.json").is_file():
-            raise InputError(f"{folder} is not a model's folder: it has no config.json")
-        name = str(folder)
-    serving = plan_serving(recipe.engine, gpu.gpu, name, options.arguments)
-    return RealModel(name, serving.arguments[2:], serving.profile in settings.with_images)
+def _real_model(tested: Tested, settings: SmokeSettings, options: Options) -> RealModel:
+    """The model gets the settings that `serve` would give it in the same environment."""
+    request, runtime = read_request([options.model or "", *options.arguments]), tested.runtime
+    warmed = runtime.warmed if runtime.is_ours else ()
+    chosen = choose_settings(request, tested.recipe_file.recipe.engine, tested.target, warmed)
+    name = (
+        str(request.files.folder.resolve())
+        if request.files and not request.files.repository
+        else request.model
+    )
+    return RealModel(name, chosen.arguments, chosen.profile in settings.with_images)
 
 
 def _load(launcher: Launcher, recipe: Recipe, limit: float) -> Outcome:
@@ -89,23 +90,20 @@ def _memory(gpu: InstalledGpu) -> int:
     return int(min(0.8 * host, 2 * gpu.memory_bytes) if gpu.memory_bytes else 0.7 * host)
 
 
-def smoke(
-    recipe_file: RecipeFile, gpu: InstalledGpu, python: Path, wheel: Path | None, options: Options
-) -> Report:
-    """Test the environment of `python`. If `wheel` is given, it must be what is installed there."""
-    started = time.monotonic()
-    recipe, settings = recipe_file.recipe, read_settings(recipe_file)
-    real = None if options.model is None else _real_model(recipe, gpu, settings, options)
+def smoke(tested: Tested, options: Options) -> Report:
+    started, python, gpu = time.monotonic(), tested.python, tested.target.installed
+    assert gpu
+    recipe, settings = tested.recipe_file.recipe, read_settings(tested.recipe_file)
+    real = None if options.model is None else _real_model(tested, settings, options)
     prefix = time.strftime("smoke-%Y%m%d-%H%M%S-")
     folder = Path(tempfile.mkdtemp(prefix=prefix, dir=cache.area("logs")))
     launcher = Launcher(python, folder, engine_environment(gpu))
     launcher.prepare()
     subject = examine(launcher, recipe.package, settings.packages)
-    wheel_name, wheel_hash = identify(subject, python, wheel)
+    wheel_name, wheel_hash = identify(subject, python, tested.wheel)
     caches = (options.caches or folder / "caches").absolute()
-    checks = Planner(settings, recipe.engine, gpu, folder, caches, options.limit).checks(
-        subject, real
-    )
+    planner = Planner(settings, recipe.engine, tested.target, folder, caches, options.limit)
+    checks = planner.checks(subject, real)
     names = [EXTENSIONS, *(check.name for check in checks)]
     chosen = _select(names, options)
     if real and REAL_WEIGHTS not in chosen:

@@ -10,16 +10,13 @@ from archwright.binary.fatbin import read_modules
 from archwright.binary.placement import place
 from archwright.binary.record import matches, parse_record
 from archwright.binary.wheel import Wheel
-from archwright.core.errors import ArchwrightError, InputError
+from archwright.core.errors import InputError
 from archwright.core.files import sha256_file
 from archwright.core.scheduler import Cost
-from archwright.environment.create import make_runtime
-from archwright.environment.install import compatibility_findings
 from archwright.environment.layout import Runtime
-from archwright.gpu.detect import InstalledGpu
-from archwright.recipe.manifest import FILE_NAME, read_manifest, require_manifest
+from archwright.gpu.target import Target
+from archwright.recipe.manifest import FILE_NAME, read_manifest
 from archwright.smoke.launcher import Check, Launcher
-from archwright.store import cache
 
 
 @dataclass(frozen=True)
@@ -35,9 +32,9 @@ class Subject:
         manifest = next((read_manifest(path.parent) for path in paths), None)
         return bool(manifest and manifest.made_by == "build" and not manifest.models)
 
-    def modules(self, gpu: InstalledGpu) -> list[dict[str, Any]]:
+    def modules(self, target: Target) -> list[dict[str, Any]]:
         """The request of the probe that loads them. One that pruning has emptied is left out."""
-        driver = gpu.loaded_driver
+        gpu, driver = target.gpu, target.assumed_driver
         libraries = [self.site / name for name in self.files if ".so" in Path(name).suffixes]
         found = []
         for library in filter(is_elf, filter(Path.is_file, libraries)):
@@ -45,22 +42,10 @@ class Subject:
                 placed = place(module, gpu.capability, driver)
                 code = placed.image and str(placed.image)
                 if placed.state == "refused":
-                    code = f"only {code}, which is too new for driver {gpu.driver}"
+                    code = f"only {code}, which is too new for driver {driver.branch}"
                 where = {"library": str(library), "offset": module.offset, "size": module.size}
                 found.append({**where, "code": code})
         return found
-
-
-def installed(wheel: Path, gpu: InstalledGpu) -> Path:
-    """The Python of an environment in the cache that holds `wheel` and its locked dependencies."""
-    for finding in compatibility_findings(require_manifest(wheel), [gpu]):
-        if finding.severity == "error":
-            raise ArchwrightError(finding.message, fix=finding.fix)
-
-    def make(folder: Path) -> None:
-        make_runtime(wheel, folder / "env")
-
-    return Runtime(cache.ensure("runtimes", sha256_file(wheel)[:16], make) / "env").python
 
 
 def examine(launcher: Launcher, package: str, others: tuple[str, ...]) -> Subject:

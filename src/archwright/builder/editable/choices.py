@@ -1,17 +1,17 @@
 """Turns the user's choices for an editable environment into a build request."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from archwright.builder.editable import Editable, install_editable
 from archwright.builder.editable.state import State
+from archwright.builder.model_needs import rehearse_models
 from archwright.builder.new_release import find_or_start
 from archwright.builder.request import Request, request_for
 from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
-from archwright.recipe.loading import RecipeFile
+from archwright.environment.registry import remember
 from archwright.source.custom.changes import Changes
-from archwright.source.kernel_selection import Needs
 
 
 def install_checkout(
@@ -19,7 +19,6 @@ def install_checkout(
     folder: Path,
     given: Mapping[str, str | Sequence[str] | None],
     scheduler: Scheduler,
-    rehearse_models: Callable[[RecipeFile, Sequence[str]], dict[str, Needs]],
 ) -> Editable:
     """Make or update an editable environment.
 
@@ -43,4 +42,6 @@ def install_checkout(
         changes = Changes(source=str(checkout), externals=externals)
         return request_for(file, models, changes=changes, rehearsed=rehearse_models(file, models))
 
-    return install_editable(checkout, folder, request, options, scheduler)
+    done = install_editable(checkout, folder, request, options, scheduler)
+    remember(folder)
+    return done

@@ -23,6 +23,7 @@ from archwright.core.findings import Finding, Severity
 from archwright.core.machine import CPUS, Cpu
 from archwright.gpu.catalog import Driver, Gpu, driver_for_cuda, find_driver
 from archwright.store import evidence
+from archwright.wheels.named import find_required, obtain
 
 
 def audit(
@@ -139,7 +140,7 @@ def _pinned_torch(subjects: Sequence[Package]) -> list[Path]:
     for package in subjects:
         for cpu in CPUS:
             if cpu == platforms.cpu_of(package) and (wanted := torch_requirement(package, cpu)):
-                return [targets.download(wanted, cpu)]
+                return [obtain(find_required(wanted, cpu))]
     raise InputError(
         "the target does not say which torch it needs",
         fix="Name a torch wheel or an environment with --libraries.",

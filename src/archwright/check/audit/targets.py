@@ -1,10 +1,7 @@
 """Works out what a target is, and reads it."""
 
-import os
 import re
 from pathlib import Path
-
-from packaging.requirements import InvalidRequirement, Requirement
 
 from archwright.binary.elf import MAGIC
 from archwright.check.audit import kernels
@@ -12,41 +9,10 @@ from archwright.check.audit.installed import read_folder
 from archwright.check.audit.inventory import ENGINE, LOOSE_GPU_CODE, Package
 from archwright.check.audit.loose import add_files
 from archwright.check.audit.wheels import read_wheel
-from archwright.core import progress
 from archwright.core.errors import InputError
-from archwright.core.machine import Cpu
 from archwright.gpu.facts import Capability
-from archwright.store import downloads, index
 
 _KINDS = "Give a wheel, a .so file, an environment's folder, or a requirement such as vllm==0.35.0."
-_FILE_LIKE = re.compile(r"/|^[.~]|\.(whl|zip|gz|txt|so(\.[0-9]+)*)$", re.IGNORECASE)
-
-
-def download(requirement: Requirement, cpu: Cpu) -> Path:
-    """The wheel that pip would choose on `cpu`."""
-    if downloads.is_offline():
-        raise InputError(f"downloads are off, so {requirement} cannot be found", fix=_KINDS)
-    pin = index.find(requirement, index.Platform(cpu))
-    if downloads.stored(pin):
-        return downloads.fetch(pin)
-    with progress.step(f"Downloading {pin.file}"):
-        return downloads.fetch(pin)
-
-
-def locate(text: str, cpu: Cpu) -> Path:
-    """The path that the user typed, or the download of the requirement that they typed."""
-    if not text.strip():
-        raise InputError("the target is empty", fix=_KINDS)
-    for name in (text, text.strip()):
-        if os.path.lexists(name):
-            return Path(name)
-    if _FILE_LIKE.search(text.strip()):
-        raise InputError(f"{text.strip()} does not exist", fix=_KINDS)
-    try:
-        requirement = Requirement(text.strip())
-    except InvalidRequirement:
-        raise InputError(f"{text!r} is neither a path nor a requirement", fix=_KINDS) from None
-    return download(requirement, cpu)
 
 
 def environment_of(target: Path) -> Path:

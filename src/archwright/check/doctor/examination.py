@@ -29,8 +29,10 @@ from archwright.check.doctor.subject import CheckContext, Fact, OutOfTimeError
 from archwright.core.errors import ArchwrightError
 from archwright.core.findings import Finding, Severity
 from archwright.core.secrets import mask
+from archwright.gpu.arch import Arch
 from archwright.gpu.catalog import Driver, Gpu
-from archwright.gpu.detect import all_installed_gpus, detect_gpus
+from archwright.gpu.detect import all_installed_gpus
+from archwright.gpu.target import own_gpu
 
 TIME_LIMIT = 120.0
 _OVERHEAD = 2.0
@@ -110,9 +112,8 @@ def examine(
     """Check an environment for this machine's GPU, or for `gpu`; compare it with `other`."""
     deadline = time.monotonic() + max(limit - _OVERHEAD, limit / 2)
     installed = tuple(all_installed_gpus())
-    if installed and (not gpu or any(each.capability == gpu.capability for each in installed)):
-        first = (detect_gpus() or installed)[0]
-        gpu, driver = gpu or first.gpu, driver or first.loaded_driver
+    if own := own_gpu(Arch(*gpu.capability, "a") if gpu else None):
+        gpu, driver = gpu or own.gpu, driver or own.loaded_driver
     with tempfile.TemporaryDirectory(prefix="archwright-", ignore_cleanup_errors=True) as folder:
         installation = describe(python, Path(folder), limit)
         subject = CheckContext(installation, gpu, driver, installed, Path(folder), deadline)

@@ -4,7 +4,6 @@ import os
 import re
 import shlex
 import shutil
-import sys
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -17,7 +16,6 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import read_text
 from archwright.core.models import parse_json
 from archwright.core.secrets import mask
-from archwright.environment.layout import DEFAULT_FOLDER
 from archwright.gpu.facts import Version
 
 PROBES = Path(__file__).with_name("probes")
@@ -119,39 +117,6 @@ class Installation:
         with_pip = "pip" in self.packages
         start = [python, "-m", "pip", verb] if with_pip else ["uv", "pip", verb, "-p", python]
         return f"`{shlex.join([*start, *map(str, arguments)])}`"
-
-
-def interpreter_of(script: Path) -> Path | None:
-    """The Python that a console script starts, also through pip's and uv's shell wrapper."""
-    try:
-        with script.open("rb") as stream:
-            head = os.fsdecode(stream.read(2048))
-    except OSError:
-        return None
-    found = re.match(r"""#!(?:/bin/sh\n'''exec' ['"]?)?(/[^\n'"]*?/python[\d.]*)""", head)
-    return Path(found[1]) if found else None
-
-
-def find_python(given: str | None) -> Path:
-    """The one given; else the first with vLLM of the active, PATH's and the default environment."""
-    if given is not None:
-        path = Path(given.strip()).expanduser()
-        choices = [path / "bin/python", path / "bin/python3"] if path.is_dir() else [path]
-        if found := next(filter(None, map(shutil.which, choices)), None):
-            # Not resolved: a virtual environment's Python is a link that leads out of it.
-            return Path(found).absolute()
-        raise InputError(
-            f"{given} is not a Python or an environment's folder",
-            fix="Give one such as .venv/bin/python or .venv.",
-        )
-    folders = filter(None, map(os.environ.get, ("VIRTUAL_ENV", "CONDA_PREFIX")))
-    active = [Path(folder, "bin/python") for folder in folders]
-    script = shutil.which("vllm")
-    on_path = [interpreter_of(Path(script)) or Path(script).with_name("python")] if script else []
-    usual = [*active, *on_path, DEFAULT_FOLDER.absolute() / "bin/python"]
-    with_engine = [each for each in usual if each in on_path or each.with_name("vllm").exists()]
-    fallback = Path(shutil.which("python3") or sys.executable)
-    return next(each for each in (*with_engine, *active, fallback) if each.exists())
 
 
 def run_probe(python: Path, name: str, *arguments: str, timeout: float) -> process.Completed:

@@ -8,11 +8,11 @@ import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
-from archwright.check.doctor.installation import interpreter_of
 from archwright.check.doctor.subject import CheckContext, Fact, Observations
 from archwright.core.findings import Finding
 from archwright.core.secrets import MASK, mask
 from archwright.core.text import listed
+from archwright.environment.find import interpreter_of
 from archwright.gpu.arch import Arch
 from archwright.gpu.facts import Capability
 

@@ -6,39 +6,11 @@ from pathlib import Path
 import click
 
 from archwright.check.audit import audit
-from archwright.check.audit.targets import locate
 from archwright.cli.audit_report import show_audit
 from archwright.cli.output import finish, json_option
 from archwright.core.errors import InputError
-from archwright.core.machine import CPUS, host_cpu, parse_cpu
-from archwright.gpu.arch import parse_arch
-from archwright.gpu.catalog import Gpu, find_driver, find_gpu, gpu_with
-from archwright.gpu.detect import InstalledGpu, detect_gpus
-from archwright.gpu.facts import gpu_named
-
-
-def _named_gpu(name: str | None, arch: str | None) -> Gpu | None:
-    if arch is None:
-        return None if name is None else find_gpu(name)
-    capability = parse_arch(arch).capability
-    if name is not None:
-        if (gpu := find_gpu(name)).capability != capability:
-            raise InputError(
-                f"--gpu {name} is not of the architecture {arch}", fix="Give just one."
-            )
-        return gpu
-    # An architecture, unlike a product, says nothing of the CPU.
-    gpu = gpu_with(capability)
-    return gpu_named(arch) or gpu.model_copy(update={"cpus": (*dict.fromkeys(gpu.cpus + CPUS),)})
-
-
-def _own_gpu() -> InstalledGpu:
-    if gpus := detect_gpus():
-        return gpus[0]
-    raise InputError(
-        "this machine has no NVIDIA GPU to audit for",
-        fix="Name one, such as `--gpu gb10` for DGX Spark, or `--arch 12.0`.",
-    )
+from archwright.gpu.target import choose_target
+from archwright.wheels.named import locate
 
 
 def _parse_glibc(text: str) -> tuple[int, int]:
@@ -84,19 +56,13 @@ def command(
     Example:
       archwright audit vllm==0.35.0 --gpu gb10 --driver 580
     """
-    chosen = _named_gpu(gpu, arch)
-    chosen_driver = None if driver is None else find_driver(driver)
-    if chosen is None:
-        own = _own_gpu()
-        chosen, cpu = own.gpu, cpu or host_cpu()
-        chosen_driver = chosen_driver or own.loaded_driver
-    chosen_cpu = None if cpu is None else parse_cpu(cpu)
+    chosen = choose_target(gpu, arch, driver=driver, cpu=cpu)
     chosen_glibc = None if glibc is None else _parse_glibc(glibc)
     report = audit(
-        locate(target, chosen_cpu or chosen.cpus[0]),
-        chosen,
-        chosen_driver,
-        cpu=chosen_cpu,
+        locate(target, chosen.cpus[0]),
+        chosen.gpu,
+        chosen.driver,
+        cpu=chosen.cpu,
         libraries=libraries,
         fetch_torch=fetch_torch,
         native_only=native_only,

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from archwright.builder.model_needs import rehearse_models
 from archwright.builder.new_release import find_or_start
 from archwright.builder.pipeline import build_wheel
 from archwright.builder.request import request_for
@@ -17,7 +18,6 @@ from archwright.cli.options import (
     wheel_folder_option,
 )
 from archwright.cli.output import finish, json_option
-from archwright.cli.rehearsed_models import rehearse_models
 from archwright.cli.sharing_options import sharing_options
 from archwright.cli.source_options import engine_refs, source_options
 from archwright.core import progress

@@ -8,9 +8,8 @@ import click
 from archwright.check.doctor import TIME_LIMIT, Report, examine, find_python, read_report
 from archwright.cli.output import finish, json_option, say
 from archwright.core.errors import InputError
-from archwright.gpu.arch import parse_arch
-from archwright.gpu.catalog import find_driver, gpu_with
-from archwright.gpu.facts import gpu_named
+from archwright.gpu.catalog import find_driver
+from archwright.gpu.target import choose_target
 
 _COLOURS = {"error": "red", "warning": "yellow", "unchecked": "cyan"}
 
@@ -71,7 +70,7 @@ def command(
         raise InputError("--markdown and --json are two forms of one report", fix="Give just one.")
     report = examine(
         find_python(python),
-        None if gpu is None else gpu_named(gpu) or gpu_with(parse_arch(gpu).capability),
+        None if gpu is None else choose_target(arch=gpu).gpu,
         None if driver is None else find_driver(driver),
         other=read_report(compare) if compare else None,
         limit=timeout,

@@ -10,13 +10,14 @@ from archwright.cli.output import finish, json_option, say, show_findings, show_
 from archwright.cli.source_options import patch_options
 from archwright.core.text import format_size
 from archwright.publish.image.assemble import AssembledImage, assemble_image
+from archwright.publish.image.choose_release import choose_release
 from archwright.publish.image.destination import check_destination
 from archwright.publish.image.export import export_image, load_commands
-from archwright.publish.image.find_wheel import choose_release
 from archwright.publish.image.registry import Repository
 from archwright.publish.image.tags import tags_for
 from archwright.publish.image.tools import lock_tools
 from archwright.recipe.catalog import all_recipes
+from archwright.wheels.choose import WheelQuery
 from archwright.wheels.release import read_release
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -85,7 +86,7 @@ def command(
     if base is not None and refresh_base:
         raise click.UsageError("--refresh-base is for the default base, not for --base")
     repository = Repository(push) if push is not None else None
-    release = choose_release(wheel, arch, engine, cpu)
+    release = choose_release(WheelQuery(str(wheel) if wheel else None, engine), arch, cpu)
     release = read_release(amend_wheel(release.path, patches)) if patches else release
     tags = tags_for(release, revision)
     tags = replace(tags, moving=()) if keep_tags else tags

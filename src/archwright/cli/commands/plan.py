@@ -6,12 +6,12 @@ from functools import partial
 import click
 
 from archwright.builder.compiling import Compiler
+from archwright.builder.model_needs import rehearse_models
 from archwright.builder.new_release import find_or_start
 from archwright.builder.request import request_to_plan
 from archwright.cli.options import download_options, recipe_options, scheduler_options
 from archwright.cli.output import finish, json_option
 from archwright.cli.plan_report import show_changes, show_plan
-from archwright.cli.rehearsed_models import rehearse_models
 from archwright.cli.source_options import engine_refs, source_options
 from archwright.core.scheduler import Scheduler
 from archwright.plan import check_plan

@@ -5,7 +5,6 @@ from pathlib import Path
 
 import click
 
-from archwright.check.audit.targets import locate
 from archwright.cli.audit_report import show_audit
 from archwright.cli.options import (
     download_options,
@@ -15,41 +14,12 @@ from archwright.cli.options import (
 )
 from archwright.cli.output import duration, finish, json_option, say
 from archwright.cli.sharing_options import sharing_options
-from archwright.core.errors import InputError
-from archwright.core.machine import CPUS, Cpu, host_cpu, parse_cpu
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import format_size
-from archwright.gpu.arch import Arch, parse_arch
-from archwright.gpu.catalog import Gpu, find_gpu, gpu_with
-from archwright.gpu.detect import detect_gpus
-from archwright.gpu.facts import gpu_named
+from archwright.gpu.target import choose_target
 from archwright.retarget.wheel import Job, RetargetedWheel, retarget_wheel
 from archwright.wheels.attestations import write_attestations
-
-_FIRST_WITH_SUFFIX = 9
-
-
-def _machine(name: str | None, arch_text: str | None) -> tuple[Gpu, Arch, tuple[Cpu, ...]]:
-    """The GPU, the architecture to assemble for, and the CPUs that may be beside it."""
-    arch = None if arch_text is None else parse_arch(arch_text)
-    if gpu := (gpu_named(arch_text or "") if name is None else find_gpu(name)):
-        cpus = gpu.cpus
-    elif arch:
-        gpu = gpu_with(arch.capability)
-        cpus = tuple(dict.fromkeys(gpu.cpus + CPUS))
-    elif installed := detect_gpus():
-        gpu, cpus = installed[0].gpu, (host_cpu(),)
-    else:
-        raise InputError(
-            "this machine has no NVIDIA GPU to retarget for",
-            fix="Name one, such as `--gpu gb10` for DGX Spark, or `--arch 12.0a`.",
-        )
-    arch = arch or Arch(*gpu.capability)
-    if not arch.suffix and arch.major >= _FIRST_WITH_SUFFIX:
-        arch = Arch(*arch.capability, "a")
-    if not arch.runs_on(gpu.capability):
-        raise InputError(f"code for {arch} does not run on {gpu.name}", fix="Give just one.")
-    return gpu, arch, cpus
+from archwright.wheels.named import locate
 
 
 def _show(made: RetargetedWheel, seconds: float) -> None:
@@ -104,9 +74,9 @@ def command(
       archwright retarget vllm==0.35.0 --gpu gb10
     """
     started = time.monotonic()
-    chosen, architecture, cpus = _machine(gpu, arch)
-    cpus = cpus if cpu is None else (parse_cpu(cpu),)
-    job = Job(locate(target, cpus[0]), chosen, architecture, cpus, models, toolkit)
+    chosen = choose_target(gpu, arch, cpu=cpu)
+    source = locate(target, chosen.cpus[0])
+    job = Job(source, chosen.gpu, chosen.native_arch, chosen.cpus, models, toolkit)
     made = retarget_wheel(job, out, scheduler)
     attestations = write_attestations(made.path)
     seconds, costs = time.monotonic() - started, scheduler.measured.values()

@@ -1,28 +1,21 @@
 """archwright smoke"""
 
 import json
-import os
-import shutil
 from pathlib import Path
 from typing import Any
 
 import click
 
-from archwright.binary.wheel import require_installable_name
 from archwright.cli.options import download_options, parse_size
 from archwright.cli.output import duration, finish, json_option, say, show_table
 from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import require_replaceable, write_atomically
-from archwright.core.machine import host_cpu
-from archwright.recipe.catalog import find_recipe
 from archwright.smoke.checks import LEVELS
-from archwright.smoke.device import choose_gpu, require_gpus
+from archwright.smoke.choosing import choose_tested
 from archwright.smoke.importing import import_reports
 from archwright.smoke.report import Report, is_report, record
 from archwright.smoke.run import Options, smoke
-from archwright.smoke.subject import installed
-from archwright.wheels.choose import choose_wheel
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 _OUTPUT = click.Path(dir_okay=False, path_type=Path)
@@ -39,15 +32,6 @@ def _levels(texts: tuple[str, ...]) -> list[str]:
     return [by_word[word] for word in words] or list(LEVELS)
 
 
-def _interpreter(text: str) -> Path:
-    """Links are not followed: a virtual environment is known by where its `python` lies."""
-    path = Path(text.strip()).expanduser()
-    found = shutil.which(path / "bin" / "python" if path.is_dir() else path)
-    if not found:
-        raise InputError(f"{text!r} is neither a Python nor an environment's folder")
-    return Path(os.path.normpath(Path(found).absolute()))
-
-
 def _run(given: dict[str, Any]) -> Report:
     options = Options(
         levels=_levels(given["level"]),
@@ -59,15 +43,8 @@ def _run(given: dict[str, Any]) -> Report:
         jobs=given["jobs"],
         memory=parse_size(given["memory"]) if given["memory"] else None,
     )
-    if given["wheel"] and not given["python"]:
-        require_installable_name(given["wheel"])
-    require_gpus()
-    recipe_file = find_recipe(given["arch"], given["engine"], host_cpu(), given["recipe"])
-    gpu = choose_gpu(recipe_file.recipe.target)
-    if given["python"]:
-        return smoke(recipe_file, gpu, _interpreter(given["python"]), given["wheel"], options)
-    python = installed(given["wheel"] or choose_wheel(recipe_file, given["index"]), gpu)
-    return smoke(recipe_file, gpu, python, None, options)
+    names = ("wheel", "index", "engine", "arch", "recipe", "python")
+    return smoke(choose_tested(**{name: given[name] for name in names}), options)
 
 
 def _show(report: Report) -> None:
@@ -93,7 +70,7 @@ def _show(report: Report) -> None:
 @click.option("--arch", help="12.1a, sm_121a, gb10, ...  [default: this machine's GPU]")
 @click.option("--engine", help="The vLLM release.  [default: the newest recipe]")
 @click.option("--recipe", type=click.Path(path_type=Path), help="A recipe file of your own.")
-@click.option("--wheel", type=_FILE, help="The wheel to test.  [default: the best in wheels/]")
+@click.option("--wheel", help="A wheel, or vllm==RELEASE.  [default: the best in wheels/]")
 @click.option("--index", help="Take the wheel from this index.")
 @click.option("--python", help="Test this existing environment, or its interpreter, instead.")
 @click.option(

@@ -22,7 +22,7 @@ def compile_generated(
 ) -> list[Path]:
     """The library of each generator, such as `flashinfer.jit.sampling:gen_sampling_module`.
 
-    `engine` is an environment that archwright made.
+    `engine` is an environment that archwright made. Modules that it has are left out.
     """
     runtime, emulator = Runtime(engine.folder), Emulator(engine.cpu)
     if not (runtime.compiler / "g++").exists():
@@ -44,6 +44,10 @@ def compile_generated(
             )
         if not (answer := events.first(Returned)):
             raise ArchwrightError(f"FlashInfer wrote no build files:\n{ended.output[-1500:]}")
+        if not (
+            missing := [n for n in map(Path, answer.value) if n.parent.name not in engine.warmed]
+        ):
+            return []
         builder = ModuleBuilder(engine, workspace, lambda: scheduler, process.listed_environment())
         with progress.step(f"Compiling FlashInfer's modules for {arch}"):
-            return [Path(str(builder.build(Path(ninja)).library)) for ninja in answer.value]
+            return [Path(str(builder.build(ninja).library)) for ninja in missing]

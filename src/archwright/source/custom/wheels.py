@@ -24,6 +24,7 @@ from archwright.source.prepare import unpack_sdist
 from archwright.store import cache, downloads, index, mirrors, network
 from archwright.store.index import Platform
 from archwright.store.pins import Pin
+from archwright.wheels.named import find_named, find_required
 
 COMMIT_WHEELS = "ARCHWRIGHT_COMMIT_WHEELS"
 """The address of upstream's wheels of single commits, or `off`."""
@@ -34,15 +35,15 @@ def named_wheel(recipe: Recipe, name: str) -> Pin:
     """The wheel that `--externals` names: a file, an address or `vllm==VERSION`."""
     if name.lower().startswith(("http://", "https://")):
         return _download(recipe, mirrors.checked_address(name, "--externals"))
-    if match := re.fullmatch(rf"{re.escape(recipe.package)} *== *([\w.+!]+)", name, re.I):
-        with suppress(InvalidVersion):
-            return _of_release(recipe, Version(match[1]))
-    if not (file := Path(name).expanduser()).is_file():
-        raise InputError(
-            f"--externals {name} is not a file",
-            fix=f"Give a wheel's file or address, {recipe.package}==VERSION, or `source`.",
-        )
-    return _adopt(recipe, file)
+    try:
+        found = find_named(name, recipe.cpu)
+    except InputError as error:
+        fix = f"Give a wheel's file or address, {recipe.package}==VERSION, or `source`."
+        raise InputError(f"--externals: {error.message}", fix=fix) from None
+    if isinstance(found, Path):
+        return _adopt(recipe, found)
+    _version_of(recipe, found.file)
+    return found
 
 
 def release_wheel(recipe: Recipe, version: Version, wanted: Mapping[str, str]) -> Pin | None:
@@ -60,7 +61,7 @@ def release_wheel(recipe: Recipe, version: Version, wanted: Mapping[str, str]) -
             with tempfile.TemporaryDirectory(dir=cache.area("work"), prefix="release-") as folder:
                 unpack_sdist(downloads.fetch(sdist), Path(folder))
                 if not moved_pins(recipe, pins_of(recipe, Path(folder)), wanted):
-                    return _of_release(recipe, release)
+                    return find_required(Requirement(f"{recipe.package}=={release}"), recipe.cpu)
     return None
 
 
@@ -90,11 +91,6 @@ def _commit_pages(recipe: Recipe, source: Path, commit: str) -> Iterator[str]:
     if server.lower() != "off":
         for variant in (f"cu{recipe.cuda_release.replace('.', '')}/", ""):
             yield f"{server}/{commit}/{variant}{recipe.package}/"
-
-
-def _of_release(recipe: Recipe, version: Version) -> Pin:
-    release = Requirement(f"{recipe.package}=={version}")
-    return index.find(release, Platform(recipe.cpu, recipe.python))
 
 
 def _download(recipe: Recipe, address: str) -> Pin:

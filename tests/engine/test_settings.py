@@ -1,27 +1,36 @@
 import json
-import random
 import shutil
 import subprocess
 import sys
+import tempfile
+from pathlib import Path
 
 import pytest
 
 from archwright.core.errors import InputError
 from archwright.core.resources import data_folder
-from archwright.engine.arguments import options_in, words_for
-from archwright.engine.settings import base_arguments, plan_serving
-from archwright.gpu.catalog import find_gpu
+from archwright.engine.arguments import engine_arguments, options_in
+from archwright.engine.request import ModelRequest, read_request
+from archwright.engine.settings import choose_settings
+from archwright.gpu.target import choose_target
 
-GB10 = find_gpu("gb10")
 ALWAYS = {"gpu-memory-utilization": "0.7", "max-model-len": "auto"}
 MOE = {"model_type": "mixtral", "num_local_experts": 8}
 FP4 = {"type": "float", "num_bits": 4, "group_size": 16}
 
 
-def chosen(model="m", config=None, own=(), gpu="gb10", **rest):
-    settings = base_arguments("0.35.0", find_gpu(gpu), str(model), config, own, **rest)
+def settings_of(request, release="0.35.0", gpu="gb10", warmed=()):
+    return choose_settings(request, release, choose_target(gpu), warmed)
+
+
+def chosen(folder="m", config=MOE, own=(), **rest):
+    """Our own options for the engine. `folder` holds any files beside the configuration."""
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = folder if isinstance(folder, Path) else Path(scratch)
+        (folder / "config.json").write_text(json.dumps(config))
+        settings = settings_of(read_request([str(folder), *own]), **rest).chosen
     assert all(setting.reason for setting in settings)
-    return options_in([word for setting in settings for word in setting.words])
+    return options_in(engine_arguments([word for each in settings for word in each.words]))
 
 
 def backends(*arguments, **rest):
@@ -43,7 +52,7 @@ def backends(*arguments, **rest):
     ids=lambda text: text[:40],
 )
 def test_a_family_by_name(model, profile):
-    assert plan_serving("0.35.0", GB10, model).profile == profile
+    assert settings_of(ModelRequest(model)).profile == profile
 
 
 def test_a_folder_goes_by_its_configuration(tmp_path):
@@ -51,7 +60,7 @@ def test_a_folder_goes_by_its_configuration(tmp_path):
     folder.mkdir()
     config = {"model_type": "qwen3_vl", "text_config": {"quantization_config": None}}
     (folder / "config.json").write_text(json.dumps(config), encoding="utf-8-sig")
-    assert plan_serving("0.35.0", GB10, str(folder)).profile == "qwen-vl"
+    assert settings_of(read_request([str(folder)])).profile == "qwen-vl"
 
 
 @pytest.mark.parametrize(
@@ -61,10 +70,10 @@ def test_a_folder_goes_by_its_configuration(tmp_path):
         ({"quant_method": "fp8", "activation_scheme": "static"}, {"moe": "triton"}),
         ({"quant_method": "fp8", "weight_block_size": [128, 128]}, {}),
         ({"quant_method": "mxfp4"}, {}),
-        ({"quant_algo": "NVFP4"}, {"moe": "cutlass", "linear": "cutlass"}),
+        ({"quant_algo": "NVFP4"}, {"moe": "marlin", "linear": "cutlass"}),
         (
             {"config_groups": {"a": {"weights": FP4, "input_activations": FP4}}},
-            {"moe": "cutlass", "linear": "cutlass"},
+            {"moe": "marlin", "linear": "cutlass"},
         ),
         ({"config_groups": {"a": {"weights": FP4}}}, {}),
         (
@@ -110,13 +119,17 @@ def test_attention_waits_for_flashinfer_to_be_warmed(config, own, module):
 def test_a_format_in_modelopts_own_file(tmp_path):
     (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
     assert backends(tmp_path, {"model_type": "llama"}) == {"linear": "cutlass"}
-    assert backends("nvidia/Llama-NVFP4", {"model_type": "llama"}) == {"linear": "cutlass"}
 
 
 def test_only_shared_memory_is_rationed():
-    assert chosen() == chosen(gpu="thor") == ALWAYS
-    assert chosen(gpu="rtx5090") == {"max-model-len": "auto"}
-    assert base_arguments("0.11.1", GB10, "m", None, [])[0].words[1] == "0.7"
+    dense = {"model_type": "llama"}
+    assert chosen("m", dense) == chosen("m", dense, gpu="thor") == ALWAYS
+    assert chosen("m", dense, gpu="rtx5090") == {"max-model-len": "auto"}
+
+
+@pytest.mark.parametrize("release", ["0.30.0", "0.77.1rc1.dev3+g0123", "1.0.0"])
+def test_a_release_that_we_have_never_seen_gets_the_nearest_ones_settings(release):
+    assert chosen(release=release) == ALWAYS | {"moe-backend": "triton"}
 
 
 @pytest.mark.parametrize(
@@ -157,19 +170,12 @@ def test_the_users_flags_win(own, left_out):
 def test_the_users_file_wins_and_the_memory_limit_stays(tmp_path):
     file = tmp_path / "mine.yaml"
     file.write_bytes(b"\xef\xbb\xbfmax_model_len: 4096\r\n")
-    plan = plan_serving("0.35.0", GB10, "m", [f"--config={file}"])
-    assert plan.arguments[2:] == ("--gpu-memory-utilization", "0.7", "--config", str(file))
+    assert chosen("m", {"model_type": "llama"}, [f"--config={file}"]) == {
+        "gpu-memory-utilization": "0.7"
+    }
     file.write_text("[")
     with pytest.raises(InputError, match="not valid YAML"):
         chosen(own=["--config", str(file)])
-
-
-def test_options_survive_being_written_and_read():
-    generator = random.Random(15)
-    for _ in range(200):
-        names = generator.sample(["port", "seed", "max-num-seqs", "enforce-eager"], 3)
-        table = {name: generator.choice([True, False, "-1", "a b", "x=y"]) for name in names}
-        assert options_in(words_for(table)) == table
 
 
 def test_a_gpus_file_is_laid_over_the_common_one(tmp_path, monkeypatch):
@@ -179,33 +185,39 @@ def test_a_gpus_file_is_laid_over_the_common_one(tmp_path, monkeypatch):
         (release / "serve" / part).mkdir()
         (release / "serve" / part / "other.yaml").write_text(text)
     for gpu, seed in (("gb10", "2"), ("h100", "1")):
-        found = options_in(plan_serving("0.99.0", find_gpu(gpu), "m").arguments)
+        found = options_in(settings_of(ModelRequest("m"), "0.99.0", gpu).arguments)
         assert (found["seed"], found["port"]) == (seed, "8001")
 
 
+def test_the_additions_of_an_older_file_become_settings(tmp_path, monkeypatch):
+    (folder := tmp_path / "0.99.0/serve").mkdir(parents=True)
+    monkeypatch.setenv("ARCHWRIGHT_RECIPES", str(tmp_path))
+    text = 'format = 1\n[[additions]]\nname = "think"\narguments = ["--reasoning-parser", "qwen3"]'
+    (folder / "profiles.toml").write_text(text)
+    found = [options_in(settings_of(ModelRequest(m), "0.99.0").arguments) for m in ("Think", "m")]
+    assert [each.get("reasoning-parser") for each in found] == ["qwen3", None]
+
+
 def test_naming_the_settings():
-    plan = plan_serving("0.35.0", GB10, "mine", profile=" GPT_OSS")
+    plan = settings_of(ModelRequest("mine", profile=" GPT_OSS"))
     assert (plan.profile, options_in(plan.arguments)["tool-call-parser"]) == ("gpt-oss", "openai")
     with pytest.raises(InputError, match="no serving settings named"):
-        plan_serving("0.35.0", GB10, "mine", profile="../12.1a/gpt-oss")
-    with pytest.raises(InputError, match="is not a model"):
-        plan_serving("0.35.0", GB10, "--port", ["8001"])
+        settings_of(ModelRequest("mine", profile="../12.1a/gpt-oss"))
 
 
 def test_serve_prints_the_command_and_becomes_vllm(runtime, monkeypatch):
     monkeypatch.setenv("PATH", str(runtime.bin))
     monkeypatch.setenv("HF_HUB_OFFLINE", "1")
-    extra = ["-tp", "2", "--api-key", "s3cret-value-1234", "--served-model-name", "a b; c"]
+    extra = ("-tp", "2", "--api-key", "s3cret-value-1234", "--served-model-name", "a b; c")
     call = [sys.executable, "-m", "archwright", "serve", "openai/gpt-oss-20b", *extra]
     shown, ran = subprocess.run(call, capture_output=True, text=True).stdout.splitlines()
-    assert tuple(json.loads(ran)["argv"]) == (
-        plan_serving("0.35.0", GB10, "openai/gpt-oss-20b", extra).arguments
-    )
-    assert shown.startswith(f"{runtime.bin}/vllm serve openai/gpt-oss-20b --gpu-memory-util")
+    settings = settings_of(ModelRequest("openai/gpt-oss-20b", extra))
+    assert json.loads(ran)["argv"] == ["serve", "openai/gpt-oss-20b", *settings.arguments]
+    assert f"{runtime.bin}/vllm serve openai/gpt-oss-20b --gpu-memory-util" in shown
     assert shown.endswith("'a b; c'")
     assert "s3cret" not in shown
 
 
 def test_serve_needs_an_environment(archwright, tmp_path):
-    outcome = archwright("serve", "model", "--venv", tmp_path)
+    outcome = archwright("serve", "s3://bucket/model", "--venv", tmp_path)
     assert (outcome.status, "archwright install" in outcome.stderr) == (2, True)

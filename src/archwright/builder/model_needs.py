@@ -7,15 +7,17 @@ from archwright.check.audit.kernels import for_release
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.text import listed
-from archwright.gpu.catalog import find_driver, gpu_with
+from archwright.engine.request import read_request
+from archwright.gpu.catalog import gpu_with
 from archwright.gpu.facts import facts
+from archwright.gpu.target import choose_target
 from archwright.recipe.loading import RecipeFile
-from archwright.rehearse import Case, find_hardware, find_model, rehearse
 from archwright.rehearse.find_engine import find_engine
-from archwright.serve.request import as_served
+from archwright.rehearse.served import Effort, rehearse_request
 from archwright.source.kernel_needs import kernels_by_file, needs_of
 from archwright.source.kernel_selection import Needs, model_table, typed_names
 from archwright.store import downloads
+from archwright.wheels.choose import WheelQuery
 
 
 def rehearse_models(file: RecipeFile, names: Sequence[str]) -> dict[str, Needs]:
@@ -25,14 +27,14 @@ def rehearse_models(file: RecipeFile, names: Sequence[str]) -> dict[str, Needs]:
     table, recipe, sdist = model_table(file.release_folder), file.recipe, file.lock().sdist
     if not sdist:
         raise InputError(f"{recipe.package} has no models to rehearse")
-    hardware = find_hardware(gpu_with(recipe.target.capability).id)
     # The official wheel has every kernel, and the newest driver accepts its PTX.
-    driver = find_driver(facts().drivers[-1].branch)
-    found = {name: find_model(name) for name in models}
-    engine = find_engine(hardware.gpu, f"{recipe.package}=={recipe.engine}")
+    newest = str(facts().drivers[-1].branch)
+    target = choose_target(gpu_with(recipe.target.capability).id, driver=newest)
+    found = {name: read_request([name]) for name in models}
+    engine = find_engine(target, WheelQuery(f"{recipe.package}=={recipe.engine}"))
     defined, needs = kernels_by_file(downloads.fetch(sdist)), {}
-    for name, model in found.items():
-        result = rehearse(as_served(Case(engine, model, hardware, driver)), tries=0)
+    for name, request in found.items():
+        result = rehearse_request(request, engine, target, Effort(tries=0)).first
         if not result.ok:
             raise ArchwrightError(
                 f"cannot learn which kernels {name} needs, since its rehearsal on the official "

@@ -7,15 +7,13 @@ import tarfile
 import pytest
 import zstandard
 
-from archwright.core.errors import ArchwrightError, InputError
-from archwright.core.scheduler import Scheduler, admit
+from archwright.core.errors import InputError
 from archwright.environment.install import install
 from archwright.environment.layout import Runtime
 from archwright.environment.published_warm import publish_warm
-from archwright.environment.warm_archive import unpack_warm, write_warm
-from archwright.gpu.detect import InstalledGpu
+from archwright.environment.warm_archive import check_warm, unpack_warm, write_warm
 from archwright.recipe.manifest import require_manifest
-from archwright.serve.precompile import compile_cost, compile_module
+from support.gpus import SPARK, plug_in
 from support.loopback import serving
 
 SAMPLER = "flashinfer/data/aot/sampling/sampling.so"
@@ -23,8 +21,8 @@ SAMPLER = "flashinfer/data/aot/sampling/sampling.so"
 
 @pytest.fixture
 def gb10(monkeypatch, locked_set):
-    gpus = [InstalledGpu(0, "NVIDIA GB10", (12, 1), "580.95.05", None)]
-    monkeypatch.setattr("archwright.cli.commands.warm.detect_gpus", lambda: gpus)
+    plug_in(monkeypatch, SPARK)
+    monkeypatch.setenv("ARCHWRIGHT_OFFLINE", "1")
 
 
 def test_without_a_gpu_kernels_are_compiled_for_the_recipe(archwright, wheel, tmp_path):
@@ -58,6 +56,22 @@ def test_caches_from_a_gpu_reach_the_users_own_folders(archwright, gb10, runtime
 
     failed = archwright("warm", "--venv", runtime.folder, "--serve", "broken", "--out", archive)
     assert (failed.status, "no such model" in failed.stderr) == (1, True)
+
+
+def test_an_archive_only_grows(archwright, runtime, wheel, locked_set, tmp_path):
+    manifest, archive = require_manifest(wheel), tmp_path / "warm.zst"
+    earlier = dict.fromkeys(["flashinfer/moe/moe.so", "caches/TRITON_CACHE_DIR/A/k.cubin"], wheel)
+    write_warm(archive, manifest, earlier, ("first",), "NVIDIA GB10")
+    assert archwright("warm", "--venv", runtime.folder, "--out", archive).status == 0
+    grown = check_warm(archive, manifest)
+    assert set(grown.files) == {*earlier, "flashinfer/sampling/sampling.so"}
+    assert ("first" in grown.models, grown.gpu) == (True, "NVIDIA GB10")
+
+    assert archwright("warm", "--venv", runtime.folder, "--out", tmp_path / "new.zst").status == 0
+    assert check_warm(tmp_path / "new.zst", manifest).files == grown.files
+    before, hopper = archive.read_bytes(), locked_set.wheel(tmp_path, arch="9.0a")
+    assert "left alone" in archwright("warm", "--wheel", hopper, "--out", archive).stderr
+    assert archive.read_bytes() == before
 
 
 def repacked(archive, change):
@@ -99,36 +113,6 @@ def test_a_wrong_or_damaged_archive_changes_nothing(runtime, wheel, locked_set, 
         with pytest.raises(InputError, match=cause):
             unpack_warm(bad, runtime, manifest)
     assert sorted(runtime.folder.rglob("*")) == before
-
-
-def test_an_interrupted_module_keeps_its_objects(runtime, tmp_path):
-    (tmp_path / "a.cc").write_text("int a;")
-    (tmp_path / "b.cc").write_text("broken")
-    ninja, library = tmp_path / "build.ninja", tmp_path / "resumed.so"
-    ninja.write_text(
-        f"rule compile\n command = {runtime.compiler}/g++ -MMD -MF $out.d -fPIC -c $in -o $out\n"
-        f"rule link\n command = {runtime.compiler}/g++ -shared $in -o $out\n"
-        "build a.o: compile a.cc\nbuild b.o: compile b.cc\nbuild resumed.so: link a.o b.o\n"
-    )
-    scheduler = Scheduler(jobs=1)
-    scheduler.map = lambda run, names: [run(name) for name in names]
-    with pytest.raises(ArchwrightError, match=r"b\.cc .* failed"):
-        compile_module(runtime, ninja, library, scheduler)
-    (tmp_path / "a.o").unlink()
-    (tmp_path / "b.cc").write_text("int b;")
-    again = Scheduler()
-    assert hasattr(ctypes.CDLL(str(compile_module(runtime, ninja, library, again))), "a")
-    assert [name.split()[0] for name in again.measured] == ["b.cc", "resumed.so"]
-
-
-def test_the_largest_moe_files_do_not_share_a_small_machine():
-    def started(family):
-        cost = compile_cost(f"/cache/fused_moe/cutlass_instantiations/120/{family}/0.generated.cu")
-        return len(admit([cost] * 4, [], jobs=4, memory=20 * 10**9))
-
-    assert started("gemm_grouped/120") == 1
-    assert started("gemm_grouped/80") == 2
-    assert started("gemm/90") == 4
 
 
 def test_an_archive_rides_in_the_index(archwright, locked_set, tmp_path, monkeypatch):

@@ -1,0 +1,1 @@
+"""Compiles ahead what vLLM would compile at first use."""
