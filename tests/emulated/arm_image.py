@@ -17,7 +17,8 @@ from pathlib import Path
 from arm_machine import find_qemu, run_on
 
 from archwright.environment.layout import Runtime, locked
-from archwright.environment.load_check import LOAD_PROBE, load_request
+from archwright.environment.load_check import load_probe
+from archwright.environment.probing import copy_probes
 from archwright.store import cache
 from support.containers import pull
 from support.publishing import registry
@@ -55,11 +56,13 @@ def load(root, variables, shared):
     inside = Runtime(Path(variables["VIRTUAL_ENV"]))
     recipe, _ = locked(Runtime(root / inside.folder.relative_to("/")).manifest())
     shared.mkdir()
-    request, result = shared / "request.json", shared / "result.json"
-    request.write_text(json.dumps(load_request(recipe)))
-    command = ["python", shutil.copy(LOAD_PROBE, shared), request, result]
-    run_on(root, command, shared, {**variables, "LD_LIBRARY_PATH": inside.driver_stubs})
-    return json.loads(result.read_text())
+    copy_probes(shared, "environment/probes")
+    command = load_probe(recipe).command(["python"], shared, shared / "request.json")
+    variables = {**variables, "LD_LIBRARY_PATH": inside.driver_stubs}
+    output = run_on(root, command, shared, variables, subprocess.PIPE)
+    events = [json.loads(line) for line in output.splitlines() if line.startswith('["')]
+    assert all(fields["ok"] for kind, fields in events if kind == "StepEnded"), output
+    return events
 
 
 def main():

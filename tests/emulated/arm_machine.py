@@ -31,7 +31,7 @@ def find_qemu():
     return shutil.which("qemu-aarch64-static") or sys.exit("this needs Debian's qemu-user-static")
 
 
-def run_on(root, command, shared, variables):
+def run_on(root, command, shared, variables, stdout=None):
     """The command has no network, and sees the folder `shared` at its usual path."""
     write_cpu_files(root)
     (root / "proc/cpuinfo").rename(root / "cpuinfo")
@@ -39,12 +39,14 @@ def run_on(root, command, shared, variables):
         (root / folder).mkdir(parents=True, exist_ok=True)
     magic, mask = ("".join(f"\\x{byte:02x}" for byte in data) for data in (MAGIC, MASK))
     settings = [f"{name}={value}" for name, value in variables.items()]
-    subprocess.run(
+    return subprocess.run(
         [
             *("unshare", "--map-root-user", "--mount", "--net", "sh", "-ec", ENTER, "sh"),
             *(root, f":aarch64:M::{magic}:{mask}:{find_qemu()}:F", shared),
             *("env", *settings, *command),
         ],
         env={"PATH": "/usr/sbin:/usr/bin:/sbin:/bin", "QEMU_CPU": "neoverse-n1"},
+        stdout=stdout,
+        text=True,
         check=True,
-    )
+    ).stdout

@@ -20,7 +20,8 @@ import archwright
 from archwright.binary.wheel import Wheel
 from archwright.binary.wheel_writer import FromWheel, write_wheel
 from archwright.core.machine import host_cpu
-from archwright.environment.load_check import LOAD_PROBE, load_request
+from archwright.environment.load_check import load_probe
+from archwright.environment.probing import copy_probes
 from archwright.publish.image.export import load_commands
 from archwright.publish.image.oci import ARCHITECTURES
 from archwright.recipe.manifest import FILE_NAME, require_manifest
@@ -111,16 +112,17 @@ def test_any_user_loads_the_extension(run, wheel, folder):
     shared = folder / "shared"
     shared.mkdir()
     shared.chmod(0o777)
-    shutil.copy(LOAD_PROBE, shared)
+    copy_probes(shared, "environment/probes")
     manifest = require_manifest(wheel)
-    (shared / "request.json").write_text(json.dumps(load_request(manifest.recipe)))
+    load_probe(manifest.recipe).command([], shared, shared / "request.json")
     borrowed = ensure_toolchain(manifest.recipe, manifest.lock).site
     options = (
         *("--env", "LD_LIBRARY_PATH=/opt/vllm/cuda/lib64/stubs", "--env", "PYTHONPATH=/borrowed"),
         *("--volume", f"{shared}:/mnt", "--volume", f"{borrowed}:/borrowed:ro", *ANYONE),
     )
-    run("/mnt/load.py", "/mnt/request.json", "/mnt/result.json", options=options)
-    assert json.loads((shared / "result.json").read_text())["operators"] == {"canary": 2}
+    assert '"operators": {"canary": 2}' in run(
+        "/mnt/probes.py", "/mnt/request.json", options=options
+    )
 
 
 @pytest.mark.parametrize(("options", "user"), [((), "0"), (ANYONE, "4321")])

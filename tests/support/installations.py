@@ -76,7 +76,7 @@ class Environment:
         scratch = self.folder / "scratch"
         scratch.mkdir(exist_ok=True)
         subject = CheckContext(
-            describe(self.python, scratch, 300),
+            describe(self.python, 300),
             gpu and find_gpu(gpu),
             driver and find_driver(driver),
             tuple(installed),

@@ -1,6 +1,5 @@
 """Proves without a GPU that a wheel installs and loads, natively or under qemu."""
 
-import json
 import tempfile
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
@@ -17,6 +16,9 @@ from archwright.core.machine import host_cpu
 from archwright.environment.create import make_runtime, write_driver_stubs, write_startup
 from archwright.environment.emulation import Emulator
 from archwright.environment.layout import Runtime, locked
+from archwright.environment.probes.channel import Returned, StepBegun
+from archwright.environment.probes.load import StepEnded
+from archwright.environment.probing import Probe, run_probe
 from archwright.environment.requirements import hashed_requirements
 from archwright.environment.site_packages import place_wheels
 from archwright.recipe.manifest import require_manifest
@@ -25,7 +27,6 @@ from archwright.store import cache, downloads, evidence
 from archwright.store.index import Platform
 from archwright.store.pins import Pin
 
-LOAD_PROBE = Path(__file__).with_name("probes") / "load.py"
 TIMEOUT = 1800
 
 _CODES = {
@@ -70,12 +71,13 @@ class LoadReport:
         return {"ok": self.ok, **asdict(self), "findings": findings}
 
 
-def load_request(recipe: Recipe) -> dict[str, Any]:
-    return {
+def load_probe(recipe: Recipe) -> Probe:
+    arguments = {
         "package": recipe.package.replace("-", "_"),
         "extensions": recipe.project.extensions,
         "operators": recipe.project.operators,
     }
+    return Probe("environment.probes.load:load", arguments)
 
 
 def probe_python(
@@ -88,14 +90,14 @@ def probe_python(
 ) -> LoadReport:
     """Run the load probe in any Python, with whatever driver library that finds."""
     emulator = emulator or Emulator(host_cpu())
-    with tempfile.TemporaryDirectory() as folder:
-        request, result = Path(folder, "request.json"), Path(folder, "result.json")
-        request.write_text(json.dumps(load_request(recipe)))
-        argv: list[str | Path] = [python, "-I", "-X", "faulthandler", LOAD_PROBE, request, result]
-        ended = emulator.run(argv, env=env, cwd=Path(folder), timeout=timeout, check=False)
-        found = json.loads(result.read_text()) if result.exists() else {}
-    steps = [Step(**step) for step in found.get("steps", [])]
-    if ended.returncode not in (0, 1) or (ended.returncode and all(step.ok for step in steps)):
+    ended, events = run_probe(
+        [python, "-I"], load_probe(recipe), env=env or {}, emulator=emulator, timeout=timeout
+    )
+    by_name = {s.name: Step(s.name, False, "did not finish") for s in events.of(StepBegun)}
+    by_name |= {s.name: Step(s.name, s.ok, s.detail) for s in events.of(StepEnded)}
+    steps, answer = list(by_name.values()), events.first(Returned)
+    found = answer.value if answer else {}
+    if ended.returncode not in (0, 1) or (not answer and all(step.ok for step in steps)):
         how = f"ran past {timeout:g} s" if ended.timed_out else f"status {ended.returncode}"
         first = next(iter(ended.output.strip().splitlines()), "")
         steps.append(Step("python", False, f"ended early ({how}) {first}".strip()))

@@ -15,7 +15,6 @@ from typing import Any, TypeVar
 from pydantic import TypeAdapter
 
 from archwright.core import process
-from archwright.core.machine import host_cpu
 from archwright.environment.emulation import Emulator
 from archwright.environment.probes.channel import ADDRESS_VARIABLE, ProbeEvent
 from archwright.environment.probes.start import PACKAGE
@@ -122,11 +121,12 @@ def run_probe(
     *,
     env: Mapping[str, str],
     emulator: Emulator | None = None,
+    cwd: Path | None = None,
     log: Path | None = None,
     timeout: float | None = None,
     kept: tuple[Path, Path] | None = None,
 ) -> tuple[process.Completed, Events]:
-    """Run `probe` to its end. `python` may include options, and `env` is added to the listed one.
+    """Run `probe` to its end. `python` may include options. An `emulator` adds to `env`.
 
     `kept` names a folder that `copy_probes` has filled and a file for the request, with which a
     person can run the probe again.
@@ -136,10 +136,11 @@ def run_probe(
         code, request = kept or (folder / "code", folder / "request.json")
         if not kept:
             copy_probes(code, probe.folder)
-        ended = (emulator or Emulator(host_cpu())).run(
+        run = emulator.run if emulator else process.run
+        ended = run(
             probe.command(python, code, request),
             env={**env, **variables},
-            cwd=code,
+            cwd=cwd,
             log=log,
             timeout=timeout,
             check=False,

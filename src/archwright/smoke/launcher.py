@@ -1,7 +1,5 @@
 """Runs each check in its own process, with a time limit, side by side where memory allows."""
 
-import json
-import shutil
 import signal
 from collections.abc import Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
@@ -13,9 +11,10 @@ from archwright.check.diagnose import diagnose_file
 from archwright.core import process, progress
 from archwright.core.files import remove
 from archwright.core.scheduler import Cost, admit
+from archwright.environment.probes.channel import Raised, Returned
+from archwright.environment.probing import Events, Probe, copy_probes, run_probe
+from archwright.smoke.probes.verdict import Failure
 from archwright.smoke.report import Explanation, Outcome
-
-PROBES = Path(__file__).with_name("probes")
 
 
 @dataclass(frozen=True)
@@ -49,27 +48,27 @@ class Launcher:
         return self.folder / "code"
 
     def prepare(self) -> None:
-        unwanted = shutil.ignore_patterns("__pycache__")
-        shutil.copytree(PROBES, self.code / PROBES.name, ignore=unwanted)
+        copy_probes(self.code, "smoke/probes")
 
     def run(self, check: Check) -> Outcome:
         own = self.folder / check.name
         own.mkdir(parents=True)
-        request, result, log = own / "request.json", own / "result.json", own / "log.txt"
-        body = {"format": 1, "probe": check.probe, "arguments": check.arguments}
-        request.write_text(json.dumps(body, indent=1))
+        log = own / "log.txt"
         try:
-            ended = process.run(
-                [self.python, "-u", "-m", PROBES.name, request, result],
+            ended, events = run_probe(
+                [self.python, "-u"],
+                Probe(f"smoke.probes.{check.probe}", check.arguments),
                 env={**self.environment, **check.environment},
                 cwd=self.code,
                 log=log,
                 timeout=check.limit,
-                check=False,
+                kept=(self.code, own / "request.json"),
             )
         finally:
             remove(own / "checkpoint")
-        ok, summary = _verdict(ended, result, check.limit)
+        ok, summary = _verdict(ended, events, check.limit)
+        with log.open("a", encoding="utf-8") as stream:
+            stream.write(f"{'passed' if ok else 'failed'}: {summary}\n")
         return outcome_of(check.name, ok, summary, ended.seconds, log)
 
     def run_all(self, checks: Sequence[Check], jobs: int, memory: int) -> dict[str, Outcome]:
@@ -93,17 +92,19 @@ class Launcher:
         return outcomes
 
 
-def _verdict(ended: process.Completed, result: Path, limit: float) -> tuple[bool, str]:
+def _verdict(ended: process.Completed, events: Events, limit: float) -> tuple[bool, str]:
     """A check passes only if its probe says so and then exits normally."""
     if ended.timed_out:
         return False, f"still running at its time limit of {limit:g} s"
     if ended.returncode < 0:
         return False, f"crashed: {signal.strsignal(-ended.returncode)}"
-    try:
-        answer = json.loads(result.read_text())
-    except (OSError, ValueError):
+    if answer := events.first(Returned):
+        return ended.returncode == 0, str(answer.value)
+    if not (error := events.first(Raised)):
         return False, f"ended with status {ended.returncode} and no result"
-    return answer["ok"] and ended.returncode == 0, answer["summary"]
+    if error.type == Failure.__name__:
+        return False, error.message
+    return False, f"{error.type}: " + error.message.strip().partition("\n")[0]
 
 
 def outcome_of(name: str, ok: bool, summary: str, seconds: float, log: Path) -> Outcome:

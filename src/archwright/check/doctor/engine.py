@@ -1,7 +1,6 @@
 """The installed engine: its audit, and whether it imports."""
 
 import platform
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -11,10 +10,11 @@ from archwright.check.audit import audit
 from archwright.check.audit.dependencies import host_runtimes
 from archwright.check.audit.loose import binaries_under
 from archwright.check.diagnose import diagnose_text
-from archwright.check.doctor.installation import Distribution, release, run_probe
+from archwright.check.doctor.installation import Distribution, ask, release
 from archwright.check.doctor.subject import CheckContext, Fact, Observations, OutOfTimeError
 from archwright.core.findings import Finding
 from archwright.core.machine import parse_cpu
+from archwright.environment.probes.channel import StepBegun
 
 _JUDGED_HERE = {"compiled-at-first-use", "driver-too-old", "torch-version"}
 """Findings of the audit that other checks of doctor settle."""
@@ -90,12 +90,12 @@ def check_imports(subject: CheckContext) -> Iterator[Finding]:
     if not (steps := _steps(subject)):
         return
     python = subject.installation.python
-    done = run_probe(python, "imports.py", *steps, timeout=subject.seconds_left)
-    *_, step, output = [steps[0], *re.split("\narchwright step: (.*)\n", done.output)]
+    done, events = ask(python, "imports:take_steps", subject.seconds_left, steps=steps)
+    step = [steps[0], *(begun.name for begun in events.of(StepBegun))][-1]
     if done.timed_out:
         raise OutOfTimeError(f"{_describe(step)} had not ended.")
     if done.returncode:
-        diagnosis = diagnose_text(output)
+        diagnosis = diagnose_text(done.output)
         if diagnosis.ok or not diagnosis.recognised:
             cause = f"The process ended with status {done.returncode}."
         elif diagnosis.rule:

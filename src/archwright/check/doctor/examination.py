@@ -115,7 +115,7 @@ def examine(
     if own := own_gpu(Arch(*gpu.capability, "a") if gpu else None):
         gpu, driver = gpu or own.gpu, driver or own.loaded_driver
     with tempfile.TemporaryDirectory(prefix="archwright-", ignore_cleanup_errors=True) as folder:
-        installation = describe(python, Path(folder), limit)
+        installation = describe(python, limit)
         subject = CheckContext(installation, gpu, driver, installed, Path(folder), deadline)
         runs = [_Run(name) for name in CHECKS]
         for thread in [run.start(CHECKS[run.name], subject) for run in runs]:

@@ -14,11 +14,11 @@ from packaging.utils import canonicalize_name
 from archwright.core import process
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import read_text
-from archwright.core.models import parse_json
 from archwright.core.secrets import mask
+from archwright.environment.probes.channel import ADDRESS_VARIABLE, Returned
+from archwright.environment.probing import Events, Probe, run_probe
 from archwright.gpu.facts import Version
 
-PROBES = Path(__file__).with_name("probes")
 FLASHINFER_FALLBACK = Path("/usr/local/cuda")
 """Where FlashInfer looks for a toolkit last."""
 # Nothing can be made below /dev/null, so neither a start-up hook nor an import fills a cache.
@@ -119,26 +119,27 @@ class Installation:
         return f"`{shlex.join([*start, *map(str, arguments)])}`"
 
 
-def run_probe(python: Path, name: str, *arguments: str, timeout: float) -> process.Completed:
+def ask(
+    python: Path, function: str, timeout: float, **arguments: object
+) -> tuple[process.Completed, Events]:
+    """Run one of doctor's probes with the user's variables."""
     variables = {**os.environ, **_NO_CACHES, "PYTHONDONTWRITEBYTECODE": "1"}
-    variables.pop("PYTHONSAFEPATH", None)
-    command: list[str | Path] = [python, PROBES / name, *arguments]
-    return process.run(command, env=variables, timeout=timeout, check=False)
+    probe = Probe(f"check.doctor.probes.{function}", arguments)
+    return run_probe([python], probe, env=variables, timeout=timeout)
 
 
-def describe(python: Path, scratch: Path, timeout: float) -> Installation:
-    answer = scratch / "installation.json"
+def describe(python: Path, timeout: float) -> Installation:
     fix = "Give a working Python with --python. For another CPU's, use `archwright audit FOLDER`."
     try:
-        done = run_probe(python, "describe.py", str(answer), timeout=timeout)
+        done, events = ask(python, "describe:describe", timeout)
     except ArchwrightError as error:
         raise InputError(error.message, fix=fix) from None
-    if not answer.is_file():
+    if not (answer := events.first(Returned)):
         why = "it did not answer in time" if done.timed_out else mask(done.output.strip())[-600:]
         raise InputError(f"{python} does not run as a Python of 3.8 or later: {why}", fix=fix)
-    found = parse_json(answer.read_bytes(), python)
+    found = answer.value
     variables = found["variables"]
-    for name in (*_NO_CACHES, "PYTHONDONTWRITEBYTECODE"):
+    for name in (*_NO_CACHES, "PYTHONDONTWRITEBYTECODE", ADDRESS_VARIABLE):
         del variables[name]
         variables.update({name: os.environ[name]} if name in os.environ else {})
     distributions = {

@@ -31,6 +31,13 @@ class Raised(ProbeEvent):
     message: str
 
 
+@dataclass(frozen=True)
+class StepBegun(ProbeEvent):
+    """Places a crash that follows it."""
+
+    name: str
+
+
 def report(event: Any) -> Any:
     """Wait until archwright has handled `event`, and return its answer.
 

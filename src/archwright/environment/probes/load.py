@@ -1,24 +1,27 @@
-"""Imports the engine, loads its extensions with every symbol bound, and looks for its operators.
-
-Usage: python load.py REQUEST.json RESULT.json
-
-The result is written before each step, so that a crash leaves the step's name behind.
-"""
+"""Imports the engine, loads its extensions with every symbol bound, and finds its operators."""
 
 import ctypes
 import importlib
 import importlib.machinery
 import importlib.util
-import json
 import os
 import platform
 import sys
 import traceback
 from collections import Counter
 from collections.abc import Callable
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
-from typing import Any
+
+from .channel import ProbeEvent, StepBegun, report
+
+
+@dataclass(frozen=True)
+class StepEnded(ProbeEvent):
+    name: str
+    ok: bool
+    detail: str
 
 
 def import_package(name: str) -> str:
@@ -63,36 +66,29 @@ def find_operators(namespace: str, names: list[str]) -> str:
     return f"{sum(name.startswith(f'{namespace}::') for name in known)} registered"
 
 
-def main(request_file: str, result_file: str) -> int:
-    request = json.loads(Path(request_file).read_text())
+def load(
+    package: str, extensions: list[str], operators: dict[str, list[str]]
+) -> dict[str, dict[str, object]]:
+    """The versions, and the number of operators in each namespace."""
     steps: dict[str, Callable[[], str]] = {}
-    for name in ("torch", request["package"]):
+    for name in ("torch", package):
         steps[f"import {name}"] = partial(import_package, name)
-    for name in request["extensions"]:
+    for name in extensions:
         steps[f"load {name}"] = partial(load_extension, name)
-    for name, operators in request["operators"].items():
-        steps[f"operators {name}"] = partial(find_operators, name, operators)
-    versions = {"python": platform.python_version(), "cpu": platform.machine()}
-    result: dict[str, Any] = {"steps": [], "operators": {}, "versions": versions}
+    for name, wanted in operators.items():
+        steps[f"operators {name}"] = partial(find_operators, name, wanted)
+    versions: dict[str, object] = {"python": platform.python_version(), "cpu": platform.machine()}
     for name, work in steps.items():
-        step = {"name": name, "ok": False, "detail": "did not finish"}
-        result["steps"].append(step)
-        Path(result_file).write_text(json.dumps(result))
+        report(StepBegun(name))
         try:
-            step.update(detail=work(), ok=True)
+            ended = StepEnded(name, True, work())
         except Exception as error:
             traceback.print_exc()
-            step.update(detail=f"{type(error).__name__}: {error}")
-        if name.startswith("import ") and step["ok"]:
-            versions[name.removeprefix("import ")] = str(step["detail"])
+            ended = StepEnded(name, False, f"{type(error).__name__}: {error}")
+        report(ended)
+        if name.startswith("import ") and ended.ok:
+            versions[name.removeprefix("import ")] = ended.detail
         if "torch" not in versions:
-            break
-    else:
-        counts = Counter(name.split("::")[0] for name in registered())
-        result["operators"] = {name: counts[name] for name in request["operators"]}
-    Path(result_file).write_text(json.dumps(result))
-    return int(not all(step["ok"] for step in result["steps"]))
-
-
-if __name__ == "__main__":
-    sys.exit(main(*sys.argv[1:]))
+            return {"versions": versions, "operators": {}}
+    counts = Counter(name.split("::")[0] for name in registered())
+    return {"versions": versions, "operators": {name: counts[name] for name in operators}}

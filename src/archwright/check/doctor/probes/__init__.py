@@ -1,1 +1,1 @@
-"""Scripts that run in the examined environment's Python, and import nothing of ours."""
+"""Runs in the examined environment's Python. See `environment.probes` for the rules."""

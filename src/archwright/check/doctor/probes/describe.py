@@ -1,19 +1,16 @@
-"""Writes what this Python has installed to a JSON file. Imports none of it."""
+"""Says what this Python has installed, and imports none of it."""
 
 from __future__ import annotations
 
-import json
 import os
 import platform
-import sys
 import sysconfig
 from importlib import metadata
-from pathlib import Path
 
 
 def distributions() -> list[dict[str, object]]:
     found: list[dict[str, object]] = []
-    for distribution in metadata.distributions(path=sys.path[1:]):
+    for distribution in metadata.distributions():
         try:
             fields = distribution.metadata
             name, version = fields["Name"], fields["Version"]
@@ -26,10 +23,10 @@ def distributions() -> list[dict[str, object]]:
     return found
 
 
-if __name__ == "__main__":
+def describe() -> dict[str, object]:
     # Debian's own scheme names a folder that never holds the headers.
     paths = sysconfig.get_paths("posix_prefix")
-    description = {
+    return {
         "version": platform.python_version(),
         "cpu": platform.machine(),
         "scripts": sysconfig.get_path("scripts"),
@@ -37,4 +34,3 @@ if __name__ == "__main__":
         "variables": dict(os.environ),
         "distributions": distributions(),
     }
-    Path(sys.argv[1]).write_text(json.dumps(description))

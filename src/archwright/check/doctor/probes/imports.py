@@ -1,8 +1,10 @@
-"""Takes the steps named as arguments, and announces each, so that a crash can be placed."""
+"""Imports modules, loads libraries and runs a kernel, one step at a time."""
 
-import faulthandler
+from __future__ import annotations
+
 import importlib
-import sys
+
+from ....environment.probes.channel import StepBegun, report
 
 
 def run_kernel() -> None:
@@ -12,12 +14,9 @@ def run_kernel() -> None:
         raise RuntimeError(f"the GPU gave {total} for the sum of four twos")
 
 
-if __name__ == "__main__":
-    faulthandler.enable()
-    del sys.path[0]
-    for step in sys.argv[1:]:
-        sys.stdout.write(f"\narchwright step: {step}\n")
-        sys.stdout.flush()
+def take_steps(steps: list[str]) -> None:
+    for step in steps:
+        report(StepBegun(step))
         if step == "kernel":
             run_kernel()
         elif step.endswith(".so"):
