@@ -85,7 +85,7 @@ def find_node(text: str, root: Path = Path("/")) -> Node:
     if len(own := [address for address in addresses if address in local]) != 1:
         raise InputError(
             f"exactly one of --nodes must be this machine, which has {listed(local)}",
-            fix="Use the same list on every machine; see docs/serve.md for setting up the link.",
+            fix="Use the same list on every machine; see docs/two-sparks.md for the link.",
         )
     interface = local[own[0]]
     devices = _rdma_devices(root, interface, set(local.values()))
