@@ -3,14 +3,18 @@
 import os
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
+from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.model_names import short_name
 from archwright.engine.arguments import Words, options_in
 from archwright.engine.command_line import split_model
+from archwright.engine.community import is_recipe
+from archwright.engine.community_limits import take_recipe
 from archwright.engine.facts import ModelFacts, examine_model
 from archwright.engine.model_files import ModelFiles, NotCachedError
 from archwright.engine.other_models import find_with, other_models
@@ -35,6 +39,8 @@ class ModelRequest:
     """Variables for vLLM, beside the user's own."""
     required: Mapping[str, Any] = field(default_factory=dict)
     """The options that follow from --nodes."""
+    needs: Words = ()
+    """The mods, forks and plugins that a community recipe was written for. None is run."""
 
     @cached_property
     def options(self) -> dict[str, Any]:
@@ -53,12 +59,22 @@ class ModelRequest:
 def read_request(
     words: Sequence[str], *, profile: str | None = None, force: bool = False
 ) -> ModelRequest:
-    """`words` are the model and vLLM's arguments.
+    """`words` are the model, or a community recipe, and vLLM's arguments.
 
     A model that does not exist, or cannot be had now, is an error unless `force` is set. One that
     vLLM may find where we cannot look gets no `files`.
     """
     model, arguments = split_model(words)
+    if is_recipe(model):
+        recipe = take_recipe(Path(model).expanduser(), arguments)
+        for text in recipe.left_out:
+            progress.note(f"left out of the recipe: {text}")
+        request = _look_up(recipe.model, recipe.arguments, profile, force)
+        return replace(request, variables=recipe.variables, needs=tuple(recipe.needs))
+    return _look_up(model, arguments, profile, force)
+
+
+def _look_up(model: str, arguments: Words, profile: str | None, force: bool) -> ModelRequest:
     options = options_in(arguments)
     unread: ArchwrightError
     if _is_elsewhere(model):

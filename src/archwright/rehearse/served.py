@@ -4,6 +4,7 @@ from collections.abc import Callable, Collection
 from dataclasses import dataclass, replace
 
 from archwright.core.scheduler import Scheduler
+from archwright.core.text import listed
 from archwright.engine.arguments import Words, engine_arguments, options_in, split_options
 from archwright.engine.request import ModelRequest
 from archwright.engine.settings import ServerSettings, choose_settings
@@ -76,6 +77,9 @@ def rehearse_request(
             first.works_with, f"Without it, a rehearsal fails: {first.error}"
         )
         final = rehearse(replace(case, arguments=(*case.arguments, *first.works_with)), tries=0)
+    if request.needs:
+        left = f"The recipe was written for {listed(request.needs)}; none of that was run."
+        first = first.model_copy(update={"unchecked": (left, *first.unchecked)})
     return Rehearsed(settings, case, first, final)
 
 

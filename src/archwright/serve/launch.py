@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from archwright.core import progress
-from archwright.core.errors import InputError
+from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import host_cpu
 from archwright.core.secrets import mask
+from archwright.core.text import listed
 from archwright.engine.arguments import Words, masked
 from archwright.engine.request import ModelRequest, read_request
 from archwright.engine.rules import settings_release
@@ -22,6 +23,7 @@ from archwright.environment.find import find_runtime
 from archwright.environment.hook.startup import usage_variables
 from archwright.environment.layout import Runtime
 from archwright.environment.registry import remember
+from archwright.gpu.detect import detect_gpus
 from archwright.gpu.target import Target, choose_target, own_target
 from archwright.recipe.catalog import parse_release, release_folder
 from archwright.rehearse.report import Rehearsal
@@ -80,6 +82,12 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
     request = read_request(options.words, profile=options.profile, force=options.force)
     if request.unread:
         progress.note(f"choosing settings by the model's name alone: {request.unread.message}")
+    if request.needs and not options.force:
+        raise ArchwrightError(
+            f"the recipe needs {listed(request.needs)}, which archwright does not run",
+            fix="To serve it on stock vLLM without that, pass --force. `archwright rehearse` "
+            "shows whether it would start, but not whether its answers would be right.",
+        )
     if node:
         request = replace(request, required=node.options(request))
     weights = WeightDownload(request)
@@ -133,6 +141,8 @@ def _choose(
         return choose_target(arch=runtime.record().arch), Choice(runtime)
     if not options.force:
         require_memory(request.options, target)
+        if options.nodes is None:
+            nodes.require_gpus(request.options, len(detect_gpus()))
     chooser = Chooser(
         request,
         target,

@@ -1,14 +1,16 @@
 """Joins machines into one server: finds this one's rank and link, and compares the machines."""
 
 import json
+import math
 import re
 import socket
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from ipaddress import IPv4Address
 from pathlib import Path
+from typing import Any
 
 import psutil
 
@@ -63,6 +65,18 @@ class Node:
         }
         devices = ",".join(self.rdma_devices)
         return found | ({"NCCL_IB_HCA": f"={devices}"} if devices else {})
+
+
+def require_gpus(options: Mapping[str, Any], count: int) -> None:
+    """A rehearsal has as many GPUs as it is asked for, so it cannot see that some are missing."""
+    if "nnodes" in options or options.get("distributed-executor-backend") == "ray":
+        return
+    sizes = (str(options.get(f"{kind}-parallel-size", 1)) for kind in ("tensor", "pipeline"))
+    if (needed := math.prod(int(size) for size in sizes if size.isdecimal())) > count:
+        raise InputError(
+            f"these arguments need {needed} GPUs, and this machine has {count}",
+            fix="Pass `--nodes IP,IP` on each machine, or `-tp 1` to use just this one.",
+        )
 
 
 def find_node(text: str, root: Path = Path("/")) -> Node:

@@ -8,6 +8,7 @@ from archwright.cli.options import download_options, engine_option, parse_size
 from archwright.cli.output import finish, json_option
 from archwright.cli.rehearsal_report import show_rehearsal
 from archwright.engine.arguments import masked
+from archwright.engine.command_line import split_model
 from archwright.engine.request import read_request
 from archwright.gpu.target import FIRST_DRIVER, choose_target
 from archwright.rehearse import record_evidence
@@ -67,9 +68,9 @@ def command(
     """Learn whether a model would start on a GPU, without the GPU.
 
     The real vLLM takes MODEL through loading, compiling and a few requests on a virtual GPU, and
-    every kernel launch is judged. MODEL is a name on Hugging Face or a folder; config.json is
-    enough, and no weights are read. This proves that kernels resolve, compile and fit. It computes
-    no number. The exit status is 0 only for the verdict `runs`.
+    every kernel launch is judged. MODEL is a name on Hugging Face, a folder or a community
+    recipe; config.json is enough, and no weights are read. This proves that kernels resolve,
+    compile and fit. It computes no number. The exit status is 0 only for the verdict `runs`.
     """
     memory = parse_size(gpu_memory) if gpu_memory else None
     target = choose_target(gpu, driver=driver, cpu=cpu, memory=memory)
@@ -83,8 +84,9 @@ def command(
 
     named = {"gpu": gpu and card, "driver": driver, "gpu-memory": gpu_memory, "wheel": wheel}
     named |= {"engine": engine, "cpu": cpu, "venv": str(venv or "")}
-    again = ["archwright", "rehearse", request.model, *["--plain"] * plain]
+    model, arguments = split_model(words + (_TRUST,) * trust)
+    again = ["archwright", "rehearse", model, *["--plain"] * plain]
     again += [word for name, value in named.items() if value for word in (f"--{name}", value)]
-    again += ["--", *masked(request.arguments)]
+    again += ["--", *masked(arguments)]
     result = done.first
     finish(result.to_json(), as_json, lambda: show_rehearsal(result, again), ok=result.ok)
