@@ -1,49 +1,22 @@
-"""The audit's rows of models, and whether its advice fits the audited release."""
+"""Whether the audit's advice fits the audited release."""
 
 import re
 
 import pytest
+import tomli
 
+from archwright.check.audit import kernels
 from archwright.core.machine import host_cpu
-from archwright.recipe.patch import patch_from
-from support.auditing import audited, engine_wheel, failing, finding, manifest, statuses
+from archwright.core.models import validate
+from archwright.core.resources import data_folder
+from support.auditing import audited, engine_wheel, finding
 from support.cuda import Kernels
 
 REFUSED = {"marlin": "compute_80", "marlin-moe": "compute_80"}
 
 
-def source(*options):
-    return {
-        "vllm/engine/arg_utils.py": ", ".join(f'"{option}"' for option in options),
-        "vllm/config/kernel.py": 'Backend = Literal["triton"]',
-    }
-
-
 def refused(tmp_path, gpu="rtx5090", **options):
     return audited(engine_wheel(tmp_path, codes=REFUSED, **options), gpu, 575)
-
-
-@pytest.mark.parametrize(
-    ("version", "has", "suggested"),
-    [
-        ("0.9.1", [], []),
-        ("0.19.0", ["--moe-backend"], []),  # Its Triton experts refuse 12.x.
-        ("0.33.0", ["--moe-backend"], ["--moe-backend"]),
-        ("0.33.0", ["--moe-backend", "--linear-backend"], ["--moe-backend", "--linear-backend"]),
-    ],
-)
-def test_only_options_that_the_release_has_are_suggested(tmp_path, version, has, suggested):
-    report = refused(tmp_path, version=version, files=source(*has))
-    assert re.findall(r"--\w+-backend", finding(report, "ptx-refused").fix) == suggested
-
-
-def test_an_option_is_suggested_only_for_the_models_that_it_helps(tmp_path):
-    report = refused(tmp_path, "A100", fa2=None)
-    assert failing(report)["nvfp4"] is None
-    ways = finding(report, "ptx-refused").fix.partition("Meanwhile")[2]
-    assert "NVFP4" not in ways
-    fix = finding(refused(tmp_path), "ptx-refused").fix
-    assert "serve gpt-oss with `--moe-backend triton`; serve AWQ with `--linear-backend" in fix
 
 
 @pytest.mark.parametrize(
@@ -63,10 +36,10 @@ def test_the_suggested_build_is_of_the_same_release(tmp_path, version, gpu, comm
     assert ("--cpu x86_64" in fix) is (gpu == "gb10" and host_cpu() == "x86_64")
 
 
-@pytest.mark.parametrize(("version", "engine"), [("0.35.0", "--wheel"), ("0.33.0", "--venv DIR")])
-def test_only_a_wheel_with_a_lock_is_offered_for_rehearsal(tmp_path, version, engine):
-    fix = finding(refused(tmp_path, version=version), "compiled-at-first-use").fix
-    assert f"`archwright rehearse MODEL --gpu rtx5090 --driver 575 {engine}" in fix
+@pytest.mark.parametrize("code", ["ptx-refused", "compiled-at-first-use"])
+def test_a_rehearsal_of_the_same_wheel_is_offered(tmp_path, code):
+    fix = finding(refused(tmp_path, version="0.33.0"), code).fix
+    assert "`archwright rehearse MODEL --gpu rtx5090 --driver 575 --wheel " in fix
 
 
 def test_the_error_counts_the_modules_that_the_header_does(tmp_path):
@@ -77,19 +50,10 @@ def test_the_error_counts_the_modules_that_the_header_does(tmp_path):
     assert "and 1 that vLLM does not launch there" in message
 
 
-def test_hopper_needs_no_marlin_beside_machete_and_humming(tmp_path):
-    codes = dict.fromkeys(("norm", "activation", "rotary", "cache"), "sm_90a") | REFUSED
-    hopper = {"codes": codes, "fa2": "sm_90a"}
-    machete = Kernels("sm_90a", "machete::gemm")
-    wheel = engine_wheel(tmp_path, extra=[machete], requires=["humming-kernels[cu13]"], **hopper)
-    assert {"awq", "nvfp4"}.isdisjoint(failing(audited(wheel, "h200", 575)))
-    assert {"awq", "nvfp4"} <= set(failing(audited(engine_wheel(tmp_path, **hopper), "h200", 575)))
-
-
-def test_int8_fails_on_blackwell_unless_it_is_patched(archwright, empty_cache, tmp_path):
-    outcome = archwright("audit", engine_wheel(tmp_path), "--gpu", "gb10", "--cpu", host_cpu())
-    assert (outcome.status, "passed" in outcome.stdout.splitlines()[-1]) == (0, False)
-    assert "serve INT8 with `--linear-backend triton`" in outcome.stdout
-    patched = manifest(patches=[patch_from("0010-int8-through-triton.patch", "")])
-    report = audited(engine_wheel(tmp_path, files=patched))
-    assert (report.verdict, statuses(report.models)["int8"]) == ("passed", "ok")
+def test_an_older_description_with_rows_of_models_still_opens():
+    text = (data_folder("recipes") / "0.35.0/kernels.toml").read_text()
+    text += (
+        '[models.int8]\nname = "INT8"\nuses = [{ work = "layers", avoid = "--x", gpus = ["9.0"] }]'
+    )
+    (use,) = validate(kernels.Kernels, tomli.loads(text), "old").models["int8"].uses
+    assert (use.family, use.holds_on((9, 0))) == (None, True)

@@ -16,7 +16,6 @@ from support.auditing import (
     audited,
     codes,
     engine_wheel,
-    failing,
     finding,
     manifest,
     statuses,
@@ -34,31 +33,25 @@ def test_a_native_engine_passes_and_says_what_was_not_judged(tmp_path):
     assert codes(report, "error", "warning", "info") == []
     assert codes(report, "unchecked") == ["compiled-at-first-use", "symbols-unchecked"]
     assert report.modules == {"native": 16, "jit": 0, "refused": 0, "absent": 0}
-    assert failing(report) == {"int8": "--linear-backend triton"}
-    assert set(statuses(report.models).values()) == {"ok", "fails"}
+    assert report.verdict == "passed"
 
 
-def test_refused_ptx_names_families_models_and_ways_out(tmp_path):
+def test_refused_ptx_names_families_and_ways_out(tmp_path):
     report = audited(engine_wheel(tmp_path, **PTX_ONLY), "rtx5090", 575)
     refused = finding(report, "ptx-refused")
     assert (refused.severity, report.modules["refused"]) == ("error", 2)
-    for words in ("PTX 9.0", "Marlin MoE (1)", "FlashAttention 2 (1)", "gpt-oss", "Qwen-VL"):
+    for words in ("PTX 9.0", "Marlin MoE (1)", "FlashAttention 2 (1)"):
         assert words in refused.message
-    for words in ("archwright retarget", "driver 580", "--moe-backend triton", "TORCH_SDPA"):
+    for words in ("archwright retarget", "driver 580", "archwright rehearse MODEL"):
         assert words in refused.fix
     assert statuses(report.families)["marlin"] == "native"
-
-
-def test_only_the_models_that_use_a_family_are_affected(tmp_path):
-    report = audited(engine_wheel(tmp_path, codes=PTX_ONLY["codes"]), "rtx5090", 575)
-    assert failing(report) == {"gpt-oss": "--moe-backend triton", "int8": "--linear-backend triton"}
 
 
 def test_ptx_that_the_driver_knows_is_a_warning_unless_native_code_is_demanded(tmp_path):
     wheel = engine_wheel(tmp_path, **PTX_ONLY)
     report = audited(wheel)
     assert (report.ok, codes(report), report.modules["jit"]) == (True, ["ptx-jit"], 2)
-    assert statuses(report.models)["qwen-vl"] == "jit"
+    assert statuses(report.families)["flash-attention-2"] == "jit"
     assert codes(audited(wheel, native_only=True), "error") == ["not-native"]
 
 
@@ -68,7 +61,7 @@ def test_code_for_12_0a_is_a_fault_on_gb10_alone(tmp_path):
     report = audited(wheel)
     assert codes(report, "error") == ["kernel-absent"]
     assert "NVFP4 (built for 12.0a)" in finding(report, "kernel-absent").message
-    assert statuses(report.models)["nvfp4"] == "fails"
+    assert [row.id for row in report.failing] == ["nvfp4"]
 
 
 def test_absent_modules_that_the_engine_does_not_call_are_no_fault(tmp_path):
@@ -102,7 +95,6 @@ def test_the_manifest_excuses_only_what_its_models_do_not_need(tmp_path):
     report = audited(engine_wheel(tmp_path, codes={"fp4": None}, fa2=None, files=pruned))
     assert report.ok
     assert "FlashAttention 2, NVFP4" in finding(report, "left-out").message
-    assert [row.id for row in report.models if row.status != "left-out"] == ["gpt-oss"]
     report = audited(engine_wheel(tmp_path, codes={"marlin-moe": None}, files=pruned))
     assert codes(report, "error") == ["kernel-missing"]
 
@@ -111,7 +103,7 @@ def test_another_release_is_judged_by_the_nearest_and_more_gently(tmp_path):
     report = audited(engine_wheel(tmp_path, codes={"fp4": None}, version="0.34.1"))
     assert "0.35.0 was used" in finding(report, "nearest-release").message
     assert finding(report, "kernel-missing").severity == "warning"
-    assert statuses(report.models)["nvfp4"] == "unchecked"
+    assert report.verdict == "passed"
     assert codes(audited(engine_wheel(tmp_path, version="0.35.0+cu130.sm121a.1")), "info") == []
 
 
@@ -183,7 +175,6 @@ def test_a_kernel_that_only_traps(tmp_path):
         ["kernel-traps"],
         "traps",
     )
-    assert set(statuses(report.models).values()) == {"fails"}
 
 
 @pytest.mark.parametrize(
@@ -199,7 +190,7 @@ def test_asymmetric_int8_that_traps_never_passes(tmp_path, code, body, made_by, 
     guards = Kernels(code, "enable_sm80_to_sm89", body=body)
     report = audited(engine_wheel(tmp_path, extra=[guards], files=manifest(made_by=made_by)))
     assert finding(report, "kernel-traps").severity == severity
-    assert failing(report)["int8-asymmetric"] == "--linear-backend triton"
+    assert [row.id for row in report.failing] == ["scaled-mm-c2x"]
     assert report.verdict == ("failed" if severity == "error" else "partial")
 
 

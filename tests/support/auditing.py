@@ -57,11 +57,6 @@ def manifest(**fields):
     return {"vllm-0.35.0.dist-info/archwright.json": made.to_bytes()}
 
 
-def failing(report):
-    """The models that fail, each with the options that avoid it."""
-    return {row.id: row.avoid for row in report.models if row.status == "fails"}
-
-
 def codes(report, *severities):
     """The codes of the findings of these severities; of errors and warnings by default."""
     wanted = severities or ("error", "warning")

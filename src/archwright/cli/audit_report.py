@@ -4,8 +4,7 @@ from dataclasses import replace
 
 from archwright.binary.placement import STATES
 from archwright.check.audit import AuditReport
-from archwright.check.audit.models import ways_round
-from archwright.check.audit.report import Counts, FamilyStatus, ModelStatus
+from archwright.check.audit.report import Counts, FamilyStatus
 from archwright.cli.output import say, show_findings, show_table
 from archwright.core.text import counted, listed
 
@@ -18,13 +17,6 @@ _FAMILY_WORDS: dict[FamilyStatus, str] = {
     "traps": "ONLY TRAPS",
     "left-out": "left out on purpose",
     "unused": "not used on this GPU",
-    "unchecked": "not known",
-}
-_MODEL_WORDS: dict[ModelStatus, str] = {
-    "ok": "ok",
-    "jit": "slow start",
-    "fails": "FAILS",
-    "left-out": "left out",
     "unchecked": "not known",
 }
 
@@ -63,10 +55,8 @@ def _conclusion(report: AuditReport) -> str:
     unchecked = listed(each.code for each in report.findings if each.severity == "unchecked")
     rest = f" Not checked: {unchecked}." if unchecked else ""
     if report.verdict == "partial":
-        failing = [row for row in report.models if row.status == "fails"]
-        names, ways = listed(row.name for row in failing), ways_round(failing)
-        fix = f" To avoid that, {ways}." if ways else ""
-        return f"No errors, but these models fail with vLLM's defaults: {names}.{fix}{rest}"
+        names = listed(row.name for row in report.failing)
+        return f"No errors, but the models that use these kernels fail: {names}.{rest}"
     if report.verdict == "inconclusive":
         return f"No errors, but no code for this GPU was examined.{rest}"
     return f"Audit passed.{rest}"
@@ -81,13 +71,8 @@ def _show_families(report: AuditReport) -> None:
         )
     if unused := [row.name for row in report.families if row.status == "unused"]:
         say(f"Not used on this GPU: {listed(unused, 4)}.")
-    if models := [row for row in report.models if row.status != "unchecked" or row.because]:
-        say()
-        show_table(
-            ["Models", "Verdict", "Because of"],
-            ([row.name, _MODEL_WORDS[row.status], ", ".join(row.because)] for row in models),
-        )
-        say("These rows are estimates. `archwright rehearse` asks vLLM itself about one model.")
+    if report.families:
+        say("Which of them a model uses is vLLM's choice: `archwright rehearse MODEL` asks it.")
 
 
 def _show_libraries(report: AuditReport) -> None:
@@ -95,7 +80,7 @@ def _show_libraries(report: AuditReport) -> None:
     rows = [
         row
         for row in report.libraries
-        if any(row.modules.values()) and not (report.models and row.package == report.subject)
+        if any(row.modules.values()) and not (report.families and row.package == report.subject)
     ]
     if rows:
         say()

@@ -1,6 +1,5 @@
-"""Commands and options that a finding may suggest, each only where it fits the audited engine."""
+"""Commands that a finding may suggest, each only where it fits the audited engine."""
 
-import re
 from dataclasses import dataclass
 from functools import cached_property
 from shlex import quote
@@ -8,21 +7,17 @@ from shlex import quote
 from packaging.version import Version
 
 from archwright.check.audit.inventory import Machine, Package
-from archwright.check.audit.kernels import Kernels, Use, release_of
+from archwright.check.audit.kernels import release_of
 from archwright.check.audit.platforms import cpu_of
 from archwright.check.audit.system import cuda_majors
 from archwright.core.errors import InputError
 from archwright.gpu.catalog import all_gpus
 from archwright.recipe import catalog
 
-_OPTIONS = "vllm/engine/arg_utils.py"
-_VALUES = ("vllm/config/*.py", "vllm/*attention/backends/registry.py")
-
 
 @dataclass
 class Advice:
     package: Package
-    kernels: Kernels
     machine: Machine
     wheel: str | None
     """How the user would name the package to a command, if it is a wheel."""
@@ -84,25 +79,12 @@ class Advice:
         """The command that rehearses; None for a GPU known only by architecture, or CUDA 12."""
         if not self._gpu.startswith("--gpu") or max(cuda_majors(self.package), default=13) < 13:
             return None
-        # Only a wheel that has a lock can be installed for a rehearsal.
-        manifest = self.package.manifest
-        locked = manifest.lock if manifest else self.package.version in catalog.releases()
-        engine = f"--wheel {quote(self.wheel)}" if self.wheel and locked else "--venv DIR"
+        engine = f"--wheel {quote(self.wheel)}" if self.wheel else "--venv DIR"
         options = f"{self._gpu} --driver {self.machine.driver.branch} {engine}"
         return f"`archwright rehearse MODEL {options}`"
 
-    def options_for(self, use: Use) -> str | None:
-        """The options that avoid a use. In another release, its own source must have them."""
-        if not use.avoid or self.kernels.describes(self.package.version):
-            return use.avoid
-        release = release_of(self.package.version)
-        if not release or (use.avoid_since and release < Version(use.avoid_since)):
-            return None
-        return use.avoid if self._known_words.issuperset(use.avoid.split()) else None
-
-    @cached_property
-    def _known_words(self) -> set[str]:
-        contents = self.package.contents
-        options = re.findall(rb'"(--[\w-]+)"', b"".join(contents.sources(_OPTIONS)))
-        values = re.findall(rb"\w+", b" ".join(contents.sources(*_VALUES)))
-        return {word.decode() for word in {*options, *values}}
+    @property
+    def for_one_model(self) -> str:
+        """A sentence to end a fix with."""
+        text = f" To see whether a model is affected, and a way round, run {self.rehearse}."
+        return text if self.rehearse else ""

@@ -11,8 +11,7 @@ from archwright.check.audit.families import FamilyVerdict, judge_families
 from archwright.check.audit.inventory import Machine, Package
 from archwright.check.audit.kernels import matches
 from archwright.check.audit.messages import built_for, newer_driver, traps_unjudged, why_refused
-from archwright.check.audit.models import Models
-from archwright.check.audit.report import FamilyRow, FirstUseRow, ModelRow
+from archwright.check.audit.report import FamilyRow, FirstUseRow
 from archwright.core.findings import Finding, Severity
 from archwright.core.text import counted, listed
 
@@ -20,7 +19,6 @@ from archwright.core.text import counted, listed
 @dataclass(frozen=True)
 class EngineResult:
     families: tuple[FamilyRow, ...] = ()
-    models: tuple[ModelRow, ...] = ()
     first_use: tuple[FirstUseRow, ...] = ()
     findings: tuple[Finding, ...] = ()
 
@@ -49,7 +47,6 @@ def judge_engine(package: Package, machine: Machine, wheel: str | None) -> Engin
     verdicts = judge.verdicts.values()
     return EngineResult(
         families=tuple(each.row() for each in verdicts if each.members or each.status != "unused"),
-        models=tuple(map(judge.models.row, package.kernels.models)),
         first_use=first_use,
         findings=tuple(findings),
     )
@@ -61,8 +58,7 @@ class _EngineJudge:
         self.verdicts = judge_families(package, package.kernels, machine)
         self.called = [verdict for verdict in self.verdicts.values() if verdict.called]
         self.exact = package.kernels.describes(package.version)
-        self.advice = Advice(package, package.kernels, machine, wheel)
-        self.models = Models(package, package.kernels, machine, self.verdicts, self.advice)
+        self.advice = Advice(package, machine, wheel)
 
     def ptx(self, state: State) -> tuple[list[FamilyVerdict], list[Image], str]:
         """The families that have modules in a state, all images in it, and a list of both."""
@@ -80,30 +76,20 @@ class _EngineJudge:
         native = f"Make a native wheel with {commands}" if commands else "Use a native build"
         verdicts, images, names = self.ptx("refused")
         if verdicts:
-            models, ways = self.models.affected(verdicts)
-            message = f"{why_refused(images, self.machine)}: {names}.{models}"
-            fix = f"{native}, or install {newer_driver(images)}.{ways}"
+            message = f"{why_refused(images, self.machine)}: {names}."
+            fix = f"{native}, or install {newer_driver(images)}.{self.advice.for_one_model}"
             yield Finding("ptx-refused", "error", message, fix)
         verdicts, images, names = self.ptx("jit")
         if verdicts:
             message = (
                 f"The driver must compile {counted(len(images), 'module')} from PTX at first use, "
-                f"which can take minutes: {names}.{self.models.affected(verdicts)[0]}"
+                f"which can take minutes: {names}."
             )
             yield Finding("ptx-jit", "warning", message, f"{native}.")
 
-    def fault(
-        self,
-        code: str,
-        severity: Severity,
-        what: str,
-        verdicts: list[FamilyVerdict],
-        names: list[str],
-    ) -> Finding:
-        models, ways = self.models.affected(verdicts)
-        gpu = self.machine.gpu.name
-        message = f"vLLM calls kernels on {gpu} that {what}: {'; '.join(names)}.{models}"
-        return Finding(code, severity, message, self.advice.compile_fix + ways)
+    def fault(self, code: str, severity: Severity, what: str, names: list[str]) -> Finding:
+        message = f"vLLM calls kernels on {self.machine.gpu.name} that {what}: {'; '.join(names)}."
+        return Finding(code, severity, message, self.advice.compile_fix + self.advice.for_one_model)
 
     def gap_findings(self) -> Iterator[Finding]:
         if self.package.whole and not any(each.members for each in self.verdicts.values()):
@@ -116,7 +102,7 @@ class _EngineJudge:
                 f"{built_for(image for member in each.lacking for image in member.module.images)})"
                 for each in verdicts
             ]
-            yield self.fault("kernel-absent", "error", "have no code for it", verdicts, gaps)
+            yield self.fault("kernel-absent", "error", "have no code for it", gaps)
         if verdicts := [each for each in self.called if each.missing]:
             gaps = [
                 each.family.name + (f" ({listed(each.missing)})" if each.family.parts else "")
@@ -126,7 +112,7 @@ class _EngineJudge:
                 each.family.essential and not each.members for each in verdicts
             )
             severity: Severity = "error" if sure else "warning"
-            yield self.fault("kernel-missing", severity, "are not in this build", verdicts, gaps)
+            yield self.fault("kernel-missing", severity, "are not in this build", gaps)
 
     def is_inherited(self, verdict: FamilyVerdict) -> bool:
         """Whether its traps are those of the release's own PTX, which no ptxas can cure."""
@@ -143,7 +129,7 @@ class _EngineJudge:
                 for each in verdicts
             ]
             severity: Severity = "warning" if all(map(self.is_inherited, verdicts)) else "error"
-            yield self.fault("kernel-traps", severity, "only trap there", verdicts, names)
+            yield self.fault("kernel-traps", severity, "only trap there", names)
         members = (member for each in self.called for member in each.members if not member.broken)
         if traps := [name for member in members for name in member.traps]:
             yield traps_unjudged(self.package, traps)
@@ -160,7 +146,7 @@ class _EngineJudge:
         if left := [verdict.family.name for verdict in self.called if verdict.left_out]:
             message = f"Left out on purpose, by the wheel's manifest: {listed(left, 20)}."
             yield Finding("left-out", "info", message, "Build without --models to have them.")
-        if not self.models.recognised:
+        if not (self.package.whole and self.verdicts[self.package.kernels.basis].members):
             message = (
                 "The target is not a whole build of vLLM, so not all that it lacks is reported."
             )

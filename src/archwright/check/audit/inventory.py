@@ -5,8 +5,6 @@ import re
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from packaging.utils import canonicalize_name
-
 from archwright.binary import fatbin
 from archwright.binary.cubin import read_cubin
 from archwright.binary.elf import MAGIC, Elf, read_elf
@@ -116,10 +114,6 @@ class Package:
     def kernels(self) -> Kernels:
         """The description of the engine's kernels. Its marks of CUTLASS's hold in any package."""
         return for_release(self.version if self.is_engine else None)
-
-    def depends_on(self, name: str) -> bool:
-        names = (re.split(r"[^\w.-]", line.strip())[0] for line in self.requires)
-        return any(canonicalize_name(each) == name for each in names)
 
     def __str__(self) -> str:
         return f"{self.name} {self.version}" if self.version else self.name

@@ -105,7 +105,6 @@ def audit(
             for each in package.gpu_code
         ),
         families=result.families,
-        models=result.models,
         first_use=result.first_use,
         findings=tuple(sorted(findings, key=lambda each: get_args(Severity).index(each.severity))),
     )

@@ -1,10 +1,10 @@
-"""A release's kernels.toml: its kernel families, and which models need them on which GPUs."""
+"""A release's kernels.toml: its kernel families, and the GPUs on which it calls them."""
 
 import re
 from fnmatch import fnmatchcase
 
 from packaging.version import InvalidVersion, Version
-from pydantic import model_validator
+from pydantic import ConfigDict, model_validator
 
 from archwright.core.models import Model, read_model
 from archwright.gpu.facts import Capability, dotted
@@ -49,20 +49,11 @@ class Family(OnGpus):
 
 
 class Use(OnGpus):
+    """Older files have further keys, which are passed over."""
+
+    model_config = ConfigDict(extra="ignore")
+
     family: str | None = None
-    """The family that the engine selects; None if the release has none for these GPUs."""
-    work: str
-    """What the model does with the family."""
-    unless: str | None = None
-    """A family that the engine prefers where it is there."""
-    unless_package: str | None = None
-    """A package that the engine prefers, in the releases that depend on it."""
-    unless_patch: str | None = None
-    """A part of the name of a patch that makes the engine select something else."""
-    avoid: str | None = None
-    """Options with which the engine does this work without the family."""
-    avoid_since: str | None = None
-    """The first release in which they are known to, if earlier ones have the options too."""
 
 
 class Generation(OnGpus):
@@ -71,7 +62,10 @@ class Generation(OnGpus):
 
 
 class ModelKind(Model):
-    name: str
+    """The families that a wheel must keep if it was pruned for this kind of model."""
+
+    model_config = ConfigDict(extra="ignore")
+
     uses: tuple[Use, ...]
 
 
@@ -101,7 +95,7 @@ class Kernels(Model):
     @model_validator(mode="after")
     def _families_exist(self) -> "Kernels":
         uses = [use for model in self.models.values() for use in model.uses]
-        named = {self.basis, *(use.family for use in uses), *(use.unless for use in uses)}
+        named = {self.basis, *(use.family for use in uses)}
         if unknown := sorted(name for name in named if name and name not in self.families):
             raise ValueError(f"unknown families: {', '.join(unknown)}")
         return self

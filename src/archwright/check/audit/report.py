@@ -17,9 +17,8 @@ FamilyStatus = Literal[
     "native", "jit", "refused", "absent", "missing", "traps", "left-out", "unused", "unchecked"
 ]
 """`absent`: built for other GPUs. `missing`: not built. `unused`: not called on this GPU."""
-ModelStatus = Literal["ok", "jit", "fails", "left-out", "unchecked"]
 Outcome = Literal["passed", "partial", "inconclusive", "failed"]
-"""Without an error: `partial` if some models fail, `inconclusive` if there was no GPU code."""
+"""Without an error: `partial` if some kernels fail, `inconclusive` if there was no GPU code."""
 
 
 def count_states(placements: Iterable[Placement]) -> Counts:
@@ -33,17 +32,6 @@ class FamilyRow:
     name: str
     status: FamilyStatus
     modules: Counts
-
-
-@dataclass(frozen=True)
-class ModelRow:
-    id: str
-    name: str
-    status: ModelStatus
-    because: tuple[str, ...]
-    """The families behind a status other than `ok`, each with the work that it does."""
-    avoid: str | None
-    """Options of the engine that avoid every one of those families."""
 
 
 @dataclass(frozen=True)
@@ -70,8 +58,7 @@ class AuditReport:
     driver_assumed: bool
     libraries: tuple[LibraryRow, ...]
     families: tuple[FamilyRow, ...]
-    """The kernel families. Like `models` and `first_use`, empty unless the target has vLLM."""
-    models: tuple[ModelRow, ...]
+    """The kernel families. Like `first_use`, empty unless the target has vLLM."""
     first_use: tuple[FirstUseRow, ...]
     findings: tuple[Finding, ...]
 
@@ -80,10 +67,15 @@ class AuditReport:
         return passes(self.findings)
 
     @property
+    def failing(self) -> list[FamilyRow]:
+        """The families that vLLM calls on this GPU, and that would not run."""
+        return [row for row in self.families if row.status in ("refused", "absent", "traps")]
+
+    @property
     def verdict(self) -> Outcome:
         if not self.ok:
             return "failed"
-        if any(row.status == "fails" for row in self.models):
+        if self.failing:
             return "partial"
         return "passed" if self.modules["native"] or self.modules["jit"] else "inconclusive"
 
@@ -94,7 +86,7 @@ class AuditReport:
     def to_json(self) -> dict[str, Any]:
         gpu, driver = self.machine.gpu, self.machine.driver
         return {
-            "format": 1,
+            "format": 2,
             "ok": self.ok,
             "verdict": self.verdict,
             "target": self.target,
@@ -108,7 +100,6 @@ class AuditReport:
             "modules": self.modules,
             "findings": [finding.to_json() for finding in self.findings],
             "families": [asdict(row) for row in self.families],
-            "models": [{**asdict(row), "because": list(row.because)} for row in self.models],
             "first_use": [asdict(row) for row in self.first_use],
             "libraries": [asdict(row) for row in self.libraries],
         }

@@ -68,7 +68,6 @@ def _summary(report: AuditReport) -> Audit:
             AuditedFamily(name=row.name, status=row.status, modules=row.modules)
             for row in report.families
         ),
-        models={row.name: row.status for row in report.models},
         remarks=tuple(
             f"{finding.severity}: {finding.message}"
             for finding in report.findings

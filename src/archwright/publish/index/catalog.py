@@ -30,8 +30,8 @@ class Audit(Model):
     driver: int
     modules: dict[str, int]
     families: tuple[AuditedFamily, ...]
-    models: dict[str, str]
-    """The status of each model, by its name."""
+    models: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
+    """Only older entries have these estimates for kinds of models."""
     remarks: tuple[str, ...]
     """Warnings, and what could not be checked."""
 

@@ -19,8 +19,6 @@ _WORDS = {
     "missing": "not built",
     "left-out": "left out",
     "unchecked": "not checked",
-    "ok": "kernels present",
-    "fails": "fails",
 }
 
 
