@@ -139,7 +139,7 @@ def test_requirements_that_are_missing_unmet_or_doubled(env):
     env.install("numpy==2.1")
     env.install("numpy==2.2")
     found = env.findings(check_requirements)
-    assert found["requirement-missing"].message.endswith("installed: xgrammar>=1.")
+    assert found["requirement-missing"].message.endswith("missing packages: xgrammar>=1.")
     assert "torch==2.13.0 (found 2.14.0)" in found["requirement-unmet"].message
     assert "numpy" in found["package-doubled"].message
 
