@@ -13,8 +13,7 @@ from archwright.environment.hook.memory import STOPPED_STATUS, memory_share
 from archwright.environment.layout import Runtime
 from archwright.gpu.catalog import find_driver
 from archwright.recipe.catalog import find_recipe
-from archwright.rehearse import find_hardware, virtual_gpu
-from archwright.rehearse.engine import engine_from_pin
+from archwright.rehearse import engine_from_wheel, find_hardware, virtual_gpu
 
 pytestmark = [pytest.mark.toolchain, pytest.mark.xdist_group("rehearse")]
 
@@ -38,7 +37,7 @@ def test_a_server_is_sized_from_free_memory_and_stopped_by_the_guard(tmp_path):
     reserve = psutil.virtual_memory().total // 10**9 + 1
     if reserve > 100:
         pytest.skip("this machine has as much memory as a Spark")
-    engine = engine_from_pin(find_recipe("12.1a", cpu=host_cpu()).lock().official)
+    engine = engine_from_wheel(find_recipe("12.1a", cpu=host_cpu()).lock().official)
     engine.install()
     runtime = with_todays_hook(Runtime(engine.folder), tmp_path / "env")
     (tmp_path / "config.json").write_text(json.dumps(MODEL))
