@@ -70,6 +70,7 @@ def _no_upstream(tmp_path_factory, monkeypatch):
     """A mistyped --engine counts as a branch, which no test may look for on the network."""
     monkeypatch.setenv("ARCHWRIGHT_REPOSITORY", f"file://{tmp_path_factory.getbasetemp()}/none")
     monkeypatch.setenv("ARCHWRIGHT_COMMIT_WHEELS", "off")
+    monkeypatch.setenv("ARCHWRIGHT_MODEL_RECIPES", "off")
 
 
 @pytest.fixture(scope="session")

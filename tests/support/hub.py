@@ -15,6 +15,8 @@ class Hub(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.revisions = {}
         """The commit and the files, by repository and by revision or commit."""
+        self.cards = {}
+        """The table of each repository's model card."""
         self.tokens = {}
         """The token that each gated repository's files need."""
         self.faults = []
@@ -49,9 +51,8 @@ class _Handler(BaseHTTPRequestHandler):
         commit, files = found
         if api:
             listed = [_entry(name, content) for name, content in files.items()]
-            return self._send(
-                json.dumps({"id": api[1], "sha": commit, "siblings": listed}).encode()
-            )
+            about = {"id": api[1], "sha": commit, "cardData": hub.cards.get(api[1])}
+            return self._send(json.dumps(about | {"siblings": listed}).encode())
         token = hub.tokens.get(asked[1])
         if token and self.headers["Authorization"] != f"Bearer {token}":
             return self.send_error(401)

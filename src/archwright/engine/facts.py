@@ -29,6 +29,8 @@ class ModelFacts:
     template: str | None = None
     cache: str = "plain"
     """How it keeps keys and values: plain, fp8 or latent."""
+    bases: tuple[str, ...] = ()
+    """The models that its card or its configuration says it was made from."""
 
     def with_cache_type(self, option: object) -> "ModelFacts":
         """As `--kv-cache-dtype` changes it."""
@@ -53,7 +55,14 @@ def examine_model(model: ModelFiles) -> ModelFacts:
         experts if any(merged.get(key) for key in _EXPERT_COUNTS) else None,
         _template(folder),
         "latent" if merged.get("kv_lora_rank") else _cache_format(quantization),
+        _bases(model, merged),
     )
+
+
+def _bases(model: ModelFiles, config: dict[str, Any]) -> tuple[str, ...]:
+    listing = model.listing or (model.repository.kept_listing() if model.repository else None)
+    named = [*(listing.bases if listing else ()), config.get("_name_or_path")]
+    return tuple(name for name in named if name and isinstance(name, str))
 
 
 def _cache_format(quantization: dict[str, Any]) -> str:

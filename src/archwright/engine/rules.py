@@ -23,6 +23,8 @@ from archwright.recipe.model import Name
 
 OTHER = "other"
 _FILE = "serve/profiles.toml"
+_THINKS = re.compile(r"think|reason|channel", re.IGNORECASE)
+_CALLS_TOOLS = re.compile(r"tool|function", re.IGNORECASE)
 
 
 class ProfileRule(Model):
@@ -112,6 +114,21 @@ class Profiles(Model):
             for old in table.pop("additions")
         ]
         return table | {"settings": [*added, *table.get("settings", ())]}
+
+    def contradict(self, option: str, value: str, model: ModelFacts) -> bool:
+        """Whether the model's chat template shows that a relative's parser does not suit it.
+
+        A reasoning parser takes the whole answer of a model that does not think for reasoning.
+        """
+        if model.template is None:
+            return False
+        patterns = [
+            rule.template
+            for rule in self.settings
+            if rule.options.get(option) == value and _any_fits(rule.types, [model.kind or ""])
+        ]
+        sign = _THINKS if option == "reasoning-parser" else _CALLS_TOOLS
+        return not any(not each or each.search(model.template) for each in patterns or [sign])
 
     def named(self, text: str) -> ProfileRule | None:
         """None for `other`."""

@@ -1,6 +1,6 @@
 """Chooses the arguments that a model is served with, each with its reason."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -13,10 +13,13 @@ from archwright.engine.arguments import (
     split_options,
     words_for,
 )
+from archwright.engine.facts import ModelFacts
 from archwright.engine.request import ModelRequest
-from archwright.engine.rules import OTHER, profiles_of, settings_files
+from archwright.engine.rules import OTHER, Profiles, profiles_of, settings_files
 from archwright.engine.shared_memory import SHARE, default_share, reason_for_share
+from archwright.engine.upstream import REASONING, TOOLS, Upstream, find_upstream
 from archwright.gpu.target import Target
+from archwright.recipe.model_recipes import model_recipes
 
 LOOPBACK = "127.0.0.1"
 
@@ -63,11 +66,16 @@ class ServerSettings:
 
 
 def choose_settings(
-    request: ModelRequest, release: str, target: Target, warmed: Collection[str] = ()
+    request: ModelRequest,
+    release: str,
+    target: Target,
+    warmed: Collection[str] = (),
+    environment: Path | None = None,
 ) -> ServerSettings:
     """Nothing that the user's own arguments set is chosen.
 
-    `warmed` names the FlashInfer modules that are compiled already.
+    `warmed` names the FlashInfer modules that are compiled already. `environment` may hold
+    the release's model recipes.
     """
     profiles, facts, own, gpu = profiles_of(release), request.facts, request.options, target.gpu
     if request.profile:
@@ -91,6 +99,11 @@ def choose_settings(
         offer(read_config_file(file), f"{file} sets it.")
     if gpu.integrated and not is_set(SHARE, taken):
         offer({SHARE: default_share(target.hardware)}, reason_for_share(target.hardware))
+    if not request.profile and (
+        upstream := find_upstream(request, model_recipes(release, environment))
+    ):
+        for options, reason in _parsers(upstream, profiles, facts):
+            offer(options, reason)
     for rule in profiles.settings:
         if rule.applies(facts, gpu, warmed):
             offer(rule.options, rule.reason, rule.until_warm)
@@ -100,3 +113,18 @@ def choose_settings(
     has_config = any(option.name == "config" for option in split_options(request.arguments))
     profile = None if has_config and not request.profile else name
     return ServerSettings(request, profile, files[-1] if files else None, tuple(chosen))
+
+
+def _parsers(
+    upstream: Upstream, profiles: Profiles, facts: ModelFacts
+) -> Iterator[tuple[dict[str, Any], str]]:
+    for option in (TOOLS, REASONING):
+        if not (name := upstream.parser(option)):
+            continue
+        if upstream.relation != "same" and profiles.contradict(option, name, facts):
+            continue
+        reason = f"{upstream.credit} names it."
+        if option == TOOLS and (template := upstream.tool_template):
+            reason += f" It also passes vLLM's {template}, which would change every prompt."
+        switch = {"enable-auto-tool-choice": True} if option == TOOLS else {}
+        yield switch | {option: name}, reason

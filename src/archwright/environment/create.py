@@ -4,6 +4,7 @@ No code of the target runs, so it can be made for another CPU and for another pa
 """
 
 import os
+import shutil
 from collections.abc import Collection
 from pathlib import Path
 from typing import Literal
@@ -19,6 +20,7 @@ from archwright.environment.warm_archive import unpack_warm
 from archwright.gpu.catalog import all_gpus, dotted
 from archwright.recipe.lock import Lock
 from archwright.recipe.model import Recipe
+from archwright.recipe.model_recipes import DIGEST, digest_for
 from archwright.store import downloads
 from archwright.store.index import Platform
 from archwright.store.pins import Pin
@@ -76,6 +78,8 @@ def make_runtime(
         with progress.step(f"Installing {wheel.name}"):
             place_wheels([wheel.absolute()], runtime.folder, final, platform)
             write_startup(runtime, wheel, manifest)
+            if lock.sdist and (digest := digest_for(manifest.version)):
+                shutil.copyfile(digest, runtime.folder / DIGEST)
             if warm:
                 unpack_warm(warm, runtime, manifest)
     return runtime

@@ -54,7 +54,8 @@ def rehearse_request(
     def settings_for(request: ModelRequest) -> ServerSettings:
         if plain:
             return ServerSettings(request)
-        return choose_settings(request, engine.version, target, [*engine.warmed, *warmed])
+        ready = [*engine.warmed, *warmed]
+        return choose_settings(request, engine.version, target, ready, engine.folder)
 
     settings = settings_for(request)
     case = Case(

@@ -108,7 +108,9 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
         )
     warmed = () if choice.planned else runtime.warmed
     settings = (
-        rehearsed.settings if rehearsed else choose_settings(request, release, target, warmed)
+        rehearsed.settings
+        if rehearsed
+        else choose_settings(request, release, target, warmed, runtime.folder)
     )
     variables = _variables(request, node) | moved
     launch = Launch(

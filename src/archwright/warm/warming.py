@@ -126,7 +126,9 @@ def _for_model(
 def _by_starting(
     runtime: Runtime, request: ModelRequest, target: Target, archive: Path
 ) -> tuple[Start, WarmIndex]:
-    settings = choose_settings(request, runtime.record().version, target, runtime.warmed)
+    settings = choose_settings(
+        request, runtime.record().version, target, runtime.warmed, runtime.folder
+    )
     log = cache.area("logs") / f"warm-{os.getpid()}.log"
     with tempfile.TemporaryDirectory(dir=cache.area("throwaway")) as caches:
         with progress.step(f"Serving {request.model} once, to fill the caches"):
