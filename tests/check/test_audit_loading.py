@@ -44,7 +44,7 @@ def test_a_function_that_was_gated_out_is_named(tmp_path, torch, torch_at_hand):
     lost = finding(report, "undefined-symbol")
     assert lost.severity == "error"
     assert "cutlass_moe_mm_sm100(at::Tensor&, bool) [_Z20cutlass_moe_mm_sm100" in lost.message
-    assert ("not at hand" in lost.message) is not torch_at_hand
+    assert ("not available" in lost.message) is not torch_at_hand
     whole = wheel_of(tmp_path, CALLS_GATED + GATED % "{}", needs=[torch])
     assert codes(audited(whole, libraries=libraries)) == []
 

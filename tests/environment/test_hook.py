@@ -103,7 +103,7 @@ def test_compile_jobs_fit_beside_the_model_unless_the_user_chose(python):
 
 def test_a_stopped_server_has_a_status_of_its_own_and_leaves_nothing(python):
     ended = python("vllm.launch", **SHORT)
-    assert (ended.returncode, "could freeze" in ended.stderr) == (50, True)
+    assert (ended.returncode, ended.stderr.count("could freeze")) == (50, 1)
     assert all(map(has_ended, pids(ended).values()))
 
 
@@ -141,11 +141,11 @@ def test_the_guard_leaves_with_the_engine(python, end):
     code = f"""{START.format(0.5)}
 from vllm.launch import *
 worker = Worker(); worker.init_device()
-print(os.waitpid(-1, os.WNOHANG)[0])
+print(len(open(f"/proc/self/task/{{os.getpid()}}/children").read().split()))
 {end}
 os.waitpid(-1, os.WNOHANG)"""
     ended = python(code, ARCHWRIGHT_MEMORY_RESERVE="0.001")
-    assert (ended.stdout.split(), "No child processes" in ended.stderr) == (["0.5", "0"], True)
+    assert (ended.stdout.split(), "No child processes" in ended.stderr) == (["0.5", "1"], True)
 
 
 def test_usage_statistics_are_off_unless_the_user_turns_them_on(python):

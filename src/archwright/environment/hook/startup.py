@@ -10,7 +10,7 @@ import json
 import os
 import sys
 from collections.abc import Collection
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 
 from . import engine, limits
@@ -98,7 +98,9 @@ def _seed_caches(warm: Path) -> None:
         done.touch()
 
 
+@cache
 def prepare() -> None:
+    """Run only once, though Python reads a virtual environment's .pth files twice."""
     site = Path(__file__).resolve().parents[1]
     root = site.parents[2]
     record = json.loads((root / "archwright-runtime.json").read_bytes())
