@@ -48,6 +48,8 @@ def test_ptx_that_the_driver_refuses_is_named_and_a_way_round_is_found(rehearse)
     assert result["works_with"] == ["--attention-backend", "TRITON_ATTN"]
     assert result["weights_gib"] == pytest.approx(2 * 32768 * 256 * 2 / 2**30, rel=0.1)
     assert result["longest_context"] == 512
+    reads = result["prediction"]["reads"]
+    assert (reads["head"], reads["kv_cache"]) == (32768 * 256 * 2, 4096 * 2 * 2 * 64 * 2)
 
     assert rehearse("--json").json["cached"]
     assert "-- --enforce-eager --attention-backend TRITON_ATTN\n" in rehearse().stdout

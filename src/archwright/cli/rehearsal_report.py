@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from archwright.binary.demangle import qualified_name
 from archwright.cli.output import duration, say
 from archwright.core.secrets import mask
-from archwright.core.text import counted, listed
+from archwright.core.text import counted, format_size, listed
 from archwright.rehearse.report import Rehearsal, short_module_name
 
 _HEADLINES = {
@@ -42,6 +42,7 @@ def _rows(result: Rehearsal, command: Sequence[str]) -> Iterator[tuple[str, Sequ
     yield "Settings", [mask(shlex.join(result.arguments)) or "vLLM's defaults"]
     yield "Backends", ["; ".join(f"{kind} {name}" for kind, name in result.backends.items())]
     yield "Memory", [_memory(result)]
+    yield "Predicted", prediction_lines(result)
     yield "Kernels", _kernels(result)
     yield "Compiles", _compiles(result)
     yield "Unchecked", result.unchecked
@@ -56,6 +57,20 @@ def _memory(result: Rehearsal) -> str:
         result.longest_context and f"longest context {result.longest_context:,}",
     ]
     return ", ".join(part for part in parts if part)
+
+
+def prediction_lines(result: Rehearsal) -> list[str]:
+    """Nothing for a model that is known not to start."""
+    if not (found := result.prediction) or result.verdict in ("fails", "does-not-fit"):
+        return []
+    subject = f"for one request at a depth of {found.depth:,}"
+    sizes = ((name.replace("kv_cache", "KV cache"), size) for name, size in found.reads.items())
+    parts = ", ".join(f"{name} {format_size(size)}" for name, size in sizes)
+    reads = f"{format_size(result.bytes_per_token or 0)} read for each token"
+    if not (rate := result.decode_tokens_per_second):
+        return [f"{reads}, {subject}: {parts}", *found.notes]
+    band = f"{found.low:g} to {found.high:g}"
+    return [f"{rate:g} tokens a second ({band}) {subject}", f"{reads}: {parts}", *found.notes]
 
 
 def _kernels(result: Rehearsal) -> list[str]:

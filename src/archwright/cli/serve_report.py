@@ -6,6 +6,7 @@ import sys
 import click
 
 from archwright.cli.output import duration, say
+from archwright.cli.rehearsal_report import prediction_lines
 from archwright.core.text import format_size, listed
 from archwright.engine.arguments import masked
 from archwright.rehearse.report import short_module_name
@@ -57,6 +58,8 @@ def explain(launch: Launch) -> None:
             f"and a context of {rehearsal.longest_context:,} tokens fitted.",
             stderr=True,
         )
+    if lines := prediction_lines(rehearsal):
+        say("Predicted: " + "\n    ".join(lines), stderr=True)
     modules = [each for each in rehearsal.compiles if each.compiler == "FlashInfer"]
     if missing := [each for each in modules if each.name not in launch.runtime.warmed]:
         names = listed(short_module_name(each.name) for each in missing)

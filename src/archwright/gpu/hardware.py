@@ -34,6 +34,20 @@ class Limits(Model):
         return (self.shared_kib << 10) - RESERVED_SHARED_BYTES
 
 
+class DecodeFit(Model):
+    """The constants that turn the bytes of a decode step into its time."""
+
+    gb_per_second: float
+    step_ms: float
+    error: float
+    """The band around a predicted rate, as a share of it."""
+    least_gb: float
+    """The smallest step that was compared with a measurement."""
+
+    def tokens_per_second(self, step_bytes: int) -> float:
+        return 1 / (step_bytes / 1e9 / self.gb_per_second + self.step_ms / 1e3)
+
+
 class Card(Model):
     name: str
     """As the driver gives it."""
@@ -42,6 +56,7 @@ class Card(Model):
     l2_mib: int
     bus_bits: int
     system_mib: int = 0
+    decode: DecodeFit | None = None
 
 
 class _Tables(Model):

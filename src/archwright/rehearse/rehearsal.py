@@ -99,7 +99,7 @@ def _key(case: Case) -> str:
             {name: model.digest for name, model in models.items()},
             [case.hardware.id, case.hardware.card.memory_mib, case.driver.branch],
             [masked(arguments), files, user_variables(case.variables)],
-            case.compile_all,
+            [case.compile_all, case.load_only],
         ]
     )[:24]
 

@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from archwright.binary.placement import State
 from archwright.core.models import Model
+from archwright.rehearse.prediction import Prediction
 from archwright.rehearse.probes.events import Phase
 
 Verdict = Literal["runs", "fails", "does-not-fit", "unknown"]
@@ -76,6 +77,11 @@ class Rehearsal(Model):
     longest_context: int | None = None
     most_sequences: int | None = None
     """The largest `--max-num-seqs` that fits, if the given one does not."""
+    bytes_per_token: int | None = None
+    """What each rank reads to decode one token, without a draft."""
+    decode_tokens_per_second: float | None = None
+    """A prediction for one request, without a draft."""
+    prediction: Prediction | None = None
     backends: dict[str, str] = {}  # noqa: RUF012 (pydantic copies it)
     kernels: tuple[KernelUse, ...] = ()
     compiles: tuple[Compile, ...] = ()

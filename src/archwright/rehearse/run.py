@@ -23,6 +23,7 @@ from archwright.rehearse import summary
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.engine import Engine
 from archwright.rehearse.masking import Masker
+from archwright.rehearse.prediction import predict
 from archwright.rehearse.probes import events
 from archwright.rehearse.report import Rehearsal
 from archwright.rehearse.session import VirtualGpu, virtual_gpu
@@ -64,7 +65,9 @@ class Case:
     others: Mapping[str, ModelFiles] = field(default_factory=dict, hash=False)
     """The drafts, tokenizers and adapters that `arguments` name. Any that is missing is fetched."""
     on_loaded: Callable[[], None] | None = field(default=None, compare=False)
-    """Called once the engine has loaded the model."""
+    """Called once every rank has loaded the model and its draft, and the checks have passed."""
+    load_only: bool = False
+    """Stop there, with the prediction. A model that loads then gets the verdict `unknown`."""
 
 
 class RefusedArgumentsError(InputError):
@@ -83,7 +86,7 @@ def run_once(case: Case, log: Path) -> Rehearsal:
     ) as gpu:
         # torch.compile's cache goes by the model's path, so each model always gets the same one.
         folder = gpu.caches.home / f"model-{case.model.digest[:12]}"
-        gpu.on_loaded = case.on_loaded
+        gpu.on_loaded = gpu.stop_early if case.load_only else case.on_loaded
         with cache.exclusive(folder):
             try:
                 remove(folder)
@@ -178,6 +181,7 @@ def _report(
         arguments=masked.arguments,
         stages=tuple(stage.name for stage in stages),
         **summary.memory_in(seen, output),
+        **predict(seen, case.hardware, summary.ranks_in(seen), case.arguments),
         backends=summary.backends_in(output),
         kernels=summary.kernels_in(trace, judged),
         compiles=compiles,

@@ -28,7 +28,6 @@ from archwright.rehearse.probes.events import (
     Note,
     Shortfall,
     Stage,
-    WeightsLoaded,
 )
 from archwright.rehearse.processes import kill_all, memory_of, spare_memory, started_in
 from archwright.rehearse.variables import toolkit_variables, user_variables
@@ -79,6 +78,10 @@ class VirtualGpu:
             time.sleep(0.05)
             kill_all(self.compilers_folder)
 
+    def stop_early(self) -> None:
+        self.trace.fall_short("the rehearsal was asked to stop after loading")
+        self.stop()
+
     def handle(self, event: ProbeEvent) -> BuildOutcome | None:
         self._last_event, new = time.monotonic(), self.events.add(event)
         match event:
@@ -86,10 +89,10 @@ class VirtualGpu:
                 return self._build(Path(ninja))
             case Shortfall(reason):
                 self.trace.fall_short(reason)
-            case WeightsLoaded() if self.on_loaded:
-                self.on_loaded()
             case Stage(text) | Note(text) if new:
                 progress.note(text)
+        if isinstance(event, Stage) and event.phase == "starting" and new and self.on_loaded:
+            self.on_loaded()
         return None
 
     def _build(self, ninja: Path) -> BuildOutcome:

@@ -82,6 +82,15 @@ class WeightsLoaded(ProbeEvent):
 
 
 @dataclass(frozen=True)
+class TokenReads(ProbeEvent):
+    """The bytes that one rank reads to decode a token, by part of the model."""
+
+    stage: int
+    """Its place in the pipeline."""
+    parts: dict[str, int]
+
+
+@dataclass(frozen=True)
 class WeightsTooLarge(ProbeEvent):
     needed: int
     room: int

@@ -2,9 +2,9 @@
 
 import atexit
 
-from . import compilers, device, engine, machine, values
+from . import compilers, device, engine, machine, reads, values
 
-__all__ = ["compilers", "engine", "machine", "values"]
+__all__ = ["compilers", "engine", "machine", "reads", "values"]
 
 device.observe(True)
 atexit.register(device.observe, False)

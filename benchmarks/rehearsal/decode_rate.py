@@ -1,0 +1,87 @@
+"""Compares predicted decode rates with those in decode_rates.toml, and fits GB10's constants.
+
+    python benchmarks/rehearsal/decode_rate.py CONFIGURATIONS [PART_OF_A_NAME...]
+
+CONFIGURATIONS is the folder `model_configs` of ai-dynamo/aiconfigurator. Each model is loaded on a
+virtual GB10, and no further. A prediction outside its band exits with 1.
+"""
+
+import json
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import tomllib
+
+from archwright.engine.model_files import find_model
+from archwright.gpu.target import choose_target
+from archwright.rehearse.find_engine import find_engine
+from archwright.rehearse.rehearsal import rehearse
+from archwright.rehearse.run import Case
+from archwright.wheels.choose import WheelQuery
+
+TABLE = tomllib.loads(Path(__file__).with_name("decode_rates.toml").read_text())
+
+
+def write_model(row, configurations, folder):
+    stem = row.get("like", row["model"]).replace("/", "--")
+    config = json.loads((configurations / f"{stem}_config.json").read_text())
+    if "like" in row:
+        config.pop("quantization_config", None)
+    elif (extra := configurations / f"{stem}_hf_quant_config.json").exists():
+        shutil.copy(extra, folder / "hf_quant_config.json")
+    if name := row.get("quantization"):
+        config["quantization_config"] = TABLE["quantizations"][name]
+    if sizes := row.get("sizes"):
+        text = config["text_config"] = config["text_config"] | sizes
+        text["layer_types"] = text["layer_types"][: text["num_hidden_layers"]]
+        config["vision_config"]["out_hidden_size"] = text["hidden_size"]
+    (folder / "config.json").write_text(json.dumps(config))
+
+
+def load(row, configurations):
+    target = choose_target("gb10", driver="595")
+    engine = find_engine(target, WheelQuery(wheel="vllm==0.35.0"))
+    arguments = ("--kv-cache-dtype", "fp8", *row.get("arguments", "").split())
+    with tempfile.TemporaryDirectory() as folder:
+        write_model(row, configurations, Path(folder))
+        files, driver = find_model(folder), target.assumed_driver
+        case = Case(engine, files, target.hardware, driver, arguments, load_only=True)
+        return rehearse(case, tries=0)
+
+
+def fit(points):
+    """The GB/s and the milliseconds with the least squared relative error in a step's time."""
+    terms = [(gb * rate, rate) for gb, rate in points]
+    aa, ab, bb = (sum(t[i] * t[j] for t in terms) for i, j in ((0, 0), (0, 1), (1, 1)))
+    a, b = map(sum, zip(*terms, strict=True))
+    determinant = aa * bb - ab * ab
+    return determinant / (a * bb - b * ab), 1e3 * (b * aa - a * ab) / determinant
+
+
+def main(configurations, *names):
+    fitted, missed = [], False
+    for row in TABLE["rows"]:
+        if names and not any(name in row["model"] for name in names):
+            continue
+        result = load(row, Path(configurations))
+        if not (rate := result.decode_tokens_per_second):
+            print(f"{row['model']}: no prediction: {result.error} ({result.log})", flush=True)
+            missed = True
+            continue
+        gb, band = result.bytes_per_token / 1e9, result.prediction
+        fitted += [(gb, row["rate"])] * row.get("fitted", False)
+        missed |= not band.low <= row["rate"] <= band.high
+        print(
+            f"{row['model']}: {gb:.3f} GB, predicted {rate}, measured {row['rate']}, "
+            f"{rate / row['rate'] - 1:+.0%}{', fitted' * row.get('fitted', False)}; {band.reads}",
+            flush=True,
+        )
+    if len(fitted) > 1:
+        print("best fit: {:.0f} GB/s and {:.1f} ms".format(*fit(fitted)))
+    return int(missed)
+
+
+if __name__ == "__main__":
+    sys.exit(main(*sys.argv[1:]))
