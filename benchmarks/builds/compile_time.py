@@ -7,8 +7,8 @@ from archwright.builder.compiling import Compiler
 from archwright.core.files import write_atomically
 from archwright.core.machine import usable_cores, usable_memory
 from archwright.core.scheduler import Scheduler
-from archwright.plan.configure import Unit
 from archwright.plan.estimate import replay
+from archwright.plan.unit import Unit
 from archwright.retarget import assembler_from, retarget_library
 from archwright.source import costs
 from archwright.source.prepare import official_files

@@ -97,7 +97,7 @@ def _only_for_12x(argv: tuple[str, ...]) -> bool:
 
 def our_costs() -> dict[str, Cost]:
     """This machine's if it has compiled every file, and otherwise all from the release's record."""
-    recorded = costs.read_costs(engine().release_folder / "costs.toml")
+    recorded = costs.recorded_costs(engine().release_folder)
     measured = costs.measured_costs(engine().recipe)
     return recorded | measured if measured.keys() >= set(survey().ours) else recorded
 
@@ -111,7 +111,7 @@ def attention_costs(*, whole: bool = False) -> dict[str, Cost]:
     if measured := costs.read_costs(attention_record(whole)):
         return measured
     files, ours = survey(), our_costs()
-    recorded = costs.read_costs(engine().release_folder / "costs.toml")
+    recorded = costs.recorded_costs(engine().release_folder)
     speed = total(files.common, ours) / total(files.common, recorded)
     return {
         name: Cost(cost.seconds * speed * (1 if whole else files.reachable[name]), cost.memory)

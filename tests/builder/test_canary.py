@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -110,6 +111,39 @@ def test_a_fork_recompiles_only_what_it_changed(canary_wheel, tmp_path, archwrig
     assert (outcome.json["jobs"], "Configuring" in outcome.stderr) == (0, False)
     with zipfile.ZipFile(outcome.json["wheel"]) as wheel:
         assert wheel.read("archwright_canary/__init__.py").endswith(b"MINE = 1\n")
+
+
+def test_a_gate_of_an_unknown_form_still_gives_a_native_wheel(tmp_path, archwright):
+    fork = canary_fork(tmp_path / "fork")
+    lists = (fork / "CMakeLists.txt").read_text()
+    lists = re.sub(r"string\(APPEND CMAKE_CUDA_FLAGS.*", "", lists)
+    lists = lists.replace(
+        "set(sources csrc/bindings.cpp csrc/scale.cu)", "set(sources csrc/bindings.cpp)"
+    )
+    (fork / "CMakeLists.txt").write_text(lists)
+    table = '{"csrc/scale.cu": {"floor": 80}}'
+    gates = """
+        file(READ kernels.json table)
+        string(JSON file MEMBER "${table}" 0)
+        string(JSON floor GET "${table}" "${file}" floor)
+        add_library(portable OBJECT ${file})
+        set_target_properties(portable PROPERTIES POSITION_INDEPENDENT_CODE ON)
+        target_compile_options(portable PRIVATE --gpu-architecture=compute_${floor})
+        target_compile_definitions(portable PRIVATE $<TARGET_PROPERTY:_C,COMPILE_DEFINITIONS>)
+        target_link_libraries(portable PRIVATE torch)
+        target_link_libraries(_C PRIVATE portable)
+        set_property(SOURCE csrc/fp4.cu PROPERTY COMPILE_OPTIONS
+          "--generate-code=arch=compute_120a,code=[sm_120a]")
+    """
+    commit(fork, {"CMakeLists.txt": gates, "kernels.json": table})
+    outcome = archwright(*BUILD, "--source", fork, "--out", tmp_path, "--json")
+    assert outcome.status == 0, outcome.stderr
+    wheel = tmp_path / outcome.json["wheel"]
+    modules = read_modules(extracted(wheel, tmp_path))
+    images = [[(image.kind, image.arch.sm) for image in module.images] for module in modules]
+    assert images == [[("sass", "sm_121a")]] * 2
+    assert require_manifest(wheel).made_native == ("csrc/fp4.cu", "csrc/scale.cu")
+    assert "to PTX 8.0 or sm_120a" in outcome.stderr
 
 
 def test_a_first_patch_to_python_runs_no_cmake(canary_wheel, tmp_path, archwright):

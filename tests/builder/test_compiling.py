@@ -11,7 +11,8 @@ from hypothesis import strategies as st
 from archwright.builder.compiling import Compiler, first_error
 from archwright.core.errors import ArchwrightError
 from archwright.core.scheduler import Cost, Scheduler
-from archwright.plan.configure import Unit, Workspace
+from archwright.plan.configure import Workspace
+from archwright.plan.unit import Unit
 from archwright.sharing import read_settings, shared
 from archwright.source import costs
 from archwright.store import cache

@@ -6,7 +6,6 @@ from archwright.builder.new_release import start_recipes
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.recipe.catalog import CANARY, find_recipe, recipes_in
 from archwright.recipe.locking import lock_runtime, make_lock
-from archwright.source.gating import derive_gating
 from archwright.source.patch_fitting import fit_patches
 from archwright.source.patch_header import read_header
 from archwright.source.prepare import unpack_sdist
@@ -19,17 +18,16 @@ pytestmark = pytest.mark.toolchain
 def test_a_release_without_recipes_gets_what_fits_its_source_and_wheel(tmp_path):
     started = start_recipes("v0.33.0", tmp_path / "new")
     results = {trial.patch[:4]: trial for trial in started.patches}
-    assert [results[key].result for key in ("0001", "0002", "0003", "0005", "deri")] == [
-        *("applies", "dropped", "applies", "dropped", "derived")
+    assert [results[key].result for key in ("0001", "0002", "0003", "0005")] == [
+        *("applies", "dropped", "applies", "dropped")
     ]
     # On this release, Thor does select the kernel that the patch would remove.
     assert "indexer_topk.py does not have" in results["0005"].detail
     assert "needs work" not in {trial.result for trial in started.patches}
 
     file = recipes_in(started.folder)[0]
-    recipe, gating = file.recipe, file.patches()[-1].text
+    recipe = file.recipe
     assert recipe.patches == tuple(each.patch for each in started.patches if each.holds)
-    assert '(MARLIN_ARCHS "8.0+PTX;12.0f;9.0a;10.0a;10.3a;11.0a"' in gating
     assert (started.based_on, recipe.engine, recipe.revision) == ("0.35.0", "0.33.0", 1)
     # B200's own patch is tried too, and no architecture keeps one that does not fit.
     assert results["0014"].result == "dropped"
@@ -40,19 +38,19 @@ def test_a_release_without_recipes_gets_what_fits_its_source_and_wheel(tmp_path)
     qutlass = recipe.externals["qutlass"]
     assert (qutlass.files, qutlass.variable) == (("vllm/_qutlass_C.abi3.so",), "QUTLASS_SRC_DIR")
     assert "vllm._qutlass_C" in recipe.project.extensions
-    assert not (started.folder / "retarget.toml").exists()
+    assert {path.name for path in started.folder.glob("[a-z]*")} == {"patches", "release.toml"}
     with pytest.raises(InputError, match="is not empty"):
         start_recipes("0.33.0", started.folder)
 
 
-def test_our_patches_say_what_they_are_and_their_premises_hold(tmp_path):
-    file = find_recipe("10.0a", "0.35.0")
+@pytest.mark.parametrize("engine", ["0.35.0", "0.36.0"])
+def test_our_patches_say_what_they_are_and_their_premises_hold(tmp_path, engine):
+    file = find_recipe("10.0a", engine)
     assert set(file.patches()) == {p for f in recipes_in(file.release_folder) for p in f.patches()}
     unpack_sdist(downloads.fetch(file.lock().sdist), tmp_path)
-    assert {trial.result for trial in fit_patches(file.patches(), tmp_path)} == {"applies"}
+    trials = fit_patches(file.patches(), tmp_path)
+    assert {(trial.result, trial.moved) for trial in trials} == {("applies", None)}
     assert "needed" not in {read_header(patch).kind for patch in file.patches()}
-    targets = [each.recipe.target for each in recipes_in(file.release_folder)]
-    assert derive_gating(tmp_path, targets, file.recipe.cuda) is None
 
 
 def test_new_requirements_keep_the_versions_that_still_fit():

@@ -9,6 +9,7 @@ from archwright.check.audit import kernels
 from archwright.core.machine import host_cpu
 from archwright.core.models import validate
 from archwright.core.resources import data_folder
+from archwright.recipe.catalog import releases
 from support.auditing import audited, engine_wheel, finding
 from support.cuda import Kernels
 
@@ -22,7 +23,7 @@ def refused(tmp_path, gpu="rtx5090", **options):
 @pytest.mark.parametrize(
     ("version", "gpu", "command"),
     [
-        ("0.35.0", "gb10", "--arch 12.1"),
+        (releases()[0], "gb10", "--arch 12.1"),
         ("0.33.0", "gb10", "--arch 12.1 --engine 0.33.0"),
         ("0.36.1.dev4+g1234", "gb10", "--arch 12.1 --source CHECKOUT"),
         ("0.9.1", "gb10", None),

@@ -7,6 +7,7 @@ import pytest
 
 from archwright.environment.find import find_python, find_runtime
 from archwright.environment.registry import registry_path
+from support.runtimes import NEWEST
 
 
 @pytest.fixture
@@ -24,14 +25,17 @@ def listed(archwright, *words):
 def test_a_second_install_goes_beside_the_first_and_becomes_the_default(
     archwright, two, tmp_path, monkeypatch
 ):
-    assert two == [tmp_path / "vllm-env", tmp_path / "vllm-env-0.35.0+cu130.sm121a.9"]
+    assert two == [tmp_path / "vllm-env", tmp_path / f"vllm-env-{NEWEST}+cu130.sm121a.9"]
     for folder in (tmp_path, "/"):
         monkeypatch.chdir(folder)
-        assert listed(archwright, "--use", "0.35.0+cu130.sm121a.9") == {two[0]: False, two[1]: True}
+        assert listed(archwright, "--use", f"{NEWEST}+cu130.sm121a.9") == {
+            two[0]: False,
+            two[1]: True,
+        }
         assert find_python(None) == two[1] / "bin/python"
         assert listed(archwright, "--use", two[0]) == {two[0]: True, two[1]: False}
         assert find_runtime().folder == two[0]
-    assert "fits several" in archwright("environments", "--use", "0.35.0").stderr
+    assert "fits several" in archwright("environments", "--use", NEWEST).stderr
     assert archwright("environments", "--use", "").status == 2
 
 

@@ -2,8 +2,12 @@
 
 import pytest
 
+from archwright.binary.cubin import read_cubin
 from archwright.binary.fatbin import read_modules, read_payload
 from archwright.cli.plan_report import show_plan
+from archwright.plan.generation import missing_families
+from archwright.plan.unit import without_outputs
+from support.cuda import run
 from support.gated_project import FILES, GatedProject, gate
 
 GEMM = gate("GEMM_ARCHS", "12.1a", "gemm.cu", "ENABLE_GEMM")
@@ -95,24 +99,31 @@ def test_a_family_left_as_ptx(project):
 
 def test_a_file_compiled_for_another_gpu(project):
     plan = project.plan("list(APPEND SOURCES csrc/gemm.cu)", "compile_for(csrc/gemm.cu 12.0a)")
-    assert "sm_120a" in only(plan, "no-code")
+    assert "sm_120a" in only(plan, "no-code", "warning")
     assert {"sass 12.0a"} in compiled_images(project)
 
 
-def test_a_gate_for_this_generation_that_stays_closed(project):
-    message = only(project.plan(gate("FP4_ARCHS", "12.0a", "gemm.cu")), "family-missing")
-    assert "gemm.cu" in message
-    assert "FP4_ARCHS" in message
-    assert len(compiled_images(project)) == 1
+@pytest.mark.parametrize(
+    ("admits", "lacking"), [("12.0a", True), ("12.0f", False), ("12.0:;9.0a", False)]
+)
+def test_a_file_that_only_the_first_gpu_of_the_generation_gets(project, admits, lacking):
+    plans = [
+        project.plan(gate("FP4", admits, "gemm.cu"), arch=arch, supported="12.0a;12.1a")
+        for arch in ("12.1a", "12.0a")
+    ]
+    found = missing_families(plans[0].arch, plans[0].units, plans[1].arch, plans[1].units)
+    assert [(each.severity, "gemm.cu" in each.message) for each in found] == [
+        ("warning", True)
+    ] * lacking
 
 
-def test_a_file_named_for_this_generation_behind_another_gate(project):
-    plan = project.plan(gate("FP4_ARCHS", "10.0a", "gemm_sm120.cu"))
-    assert "gemm_sm120.cu" in only(plan, "family-missing")
-
-
-def test_a_gate_for_a_later_gpu_of_the_generation_is_no_fault(project):
-    assert project.plan(gate("NEXT_ARCHS", "12.7a", "gemm_sm127.cu")).findings == ()
+def test_a_gate_that_is_a_call_is_pointed_to_whatever_its_name(project):
+    define = "function(maybe)\nendfunction()"
+    plan = project.plan(define, "maybe(machete FOR 12.0: 9.0a FILES csrc/gemm.cu)")
+    assert plan.findings == ()
+    assert plan.to_json()["skipped"] == [
+        {"gate": "machete", "line": 10, "admits": ["9.0a"], "sources": ["csrc/gemm.cu"]}
+    ]
 
 
 def test_a_call_whose_source_is_not_compiled(project):
@@ -160,6 +171,28 @@ def test_a_guard_that_admits_only_a_sibling(project):
     assert len(gemm_machine_code(project)) < len(live)
 
 
+def test_a_file_is_compiled_as_its_family_to_get_past_a_guard(project, tmp_path):
+    def machine_code(condition):
+        plan = project.plan(GEMM, files=wrapped(condition), native=True)
+        unit = next(unit for unit in plan.units if unit.name == "csrc/gemm.cu")
+        run(*without_outputs(unit.argv), "-o", tmp_path / "gemm.o")
+        ((image,),) = (module.images for module in read_modules(tmp_path / "gemm.o"))
+        with (tmp_path / "gemm.o").open("rb") as stream:
+            (kernel,) = read_cubin(read_payload(stream, image)).kernels.values()
+        return plan.ok, unit.code, str(image.arch), kernel.is_empty
+
+    assert machine_code("__CUDA_ARCH__ == 1200") == (True, "sm_121a from PTX 12.0f", "12.1a", False)
+    assert machine_code("__CUDA_ARCH_SPECIFIC__ == 1200") == (False, "sm_121a", "12.1a", True)
+
+
+def test_a_part_of_a_library_is_planned_with_it(project):
+    part = "add_library(part OBJECT csrc/gemm.cu)\ncompile_for(csrc/gemm.cu 8.0+PTX)"
+    unused = "add_library(other OBJECT csrc/norm.cu)\nset(FLAGS -DENABLE_GEMM=1)"
+    plan = project.plan(part, unused, "list(APPEND SOURCES $<TARGET_OBJECTS:part>)", native=True)
+    assert "csrc/gemm.cu to sm_80 + PTX 8.0" in only(plan, "made-native", "info")
+    assert {unit.target: unit.libraries for unit in plan.units} == {"part": ("_C",), "_C": ("_C",)}
+
+
 def test_a_guard_that_traps(project):
     files = wrapped("__CUDA_ARCH__ == 1200", 'printf("sm120 only; sorry\\n"); asm("trap;");')
     assert " traps " in only(project.plan(GEMM, files=files), "guard-shuts-out")
@@ -172,7 +205,7 @@ def test_a_guard_for_another_generation_is_a_warning(project):
 
 def test_a_file_whose_only_kernel_is_shut_out(project):
     files = {"norm.cu": "__global__ void f(int* x) {\n#if __CUDA_ARCH__ < 1000\n*x = 1;\n#endif\n}"}
-    assert "No other kernel" in only(project.plan(files=files), "guard-shuts-out")
+    assert "No other kernel" in only(project.plan(files=files), "guard-shuts-out", "warning")
 
 
 @pytest.mark.parametrize(

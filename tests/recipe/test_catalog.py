@@ -5,8 +5,8 @@ import pytest
 from archwright.check.audit.kernels import for_release
 from archwright.core.errors import InputError
 from archwright.core.resources import data_folder
-from archwright.recipe.catalog import nearest_release_folder, read_release_data
-from archwright.retarget.rules import Rules
+from archwright.recipe.catalog import nearest_release_folder, read_release_data, release_file
+from archwright.retarget.rules import Rules, read_rules
 
 
 @pytest.fixture
@@ -19,8 +19,9 @@ def own(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("wanted", "found"),
     [
-        ("1.0.0", "0.35.0"),
-        ("2.11.1", "0.35.0"),
+        ("1.0.0", "0.36.0"),
+        ("2.11.1", "0.36.0"),
+        ("vllm==0.35.0", "0.35.0"),
         ("0.33.0", "0.35.0"),
         ("0.35.0rc1", "0.35.0"),
         ("v0.35.0+cu130", "0.35.0"),
@@ -42,8 +43,19 @@ def test_a_users_own_data_counts(own):
 
 
 def test_a_data_file_is_missing_or_checked(own):
-    assert read_release_data(Rules, "0.90.0", "retarget.toml") is None
+    assert read_release_data(Rules, "0.90.0", "retarget.toml", inherit=False) is None
     (own / "retarget.toml").write_text("fault = []")
     for release in ("0.90.0", own):
         with pytest.raises(InputError, match="did you mean 'faults'"):
             read_release_data(Rules, release, "retarget.toml")
+
+
+def test_a_release_inherits_the_data_that_it_lacks_but_no_rules_unasked(own):
+    assert release_file(own, "models.toml") == data_folder("recipes") / "0.35.0/models.toml"
+    assert release_file(nearest_release_folder("canary"), "models.toml") is None
+    assert read_rules(own) == Rules()
+    (own / "retarget.toml").write_text('same_as = "0.35.0"')
+    assert read_rules(own) == read_rules(nearest_release_folder("0.35.0")) != Rules()
+    (own / "retarget.toml").write_text('same_as = "0.34.0"')
+    with pytest.raises(InputError, match=r"0\.34\.0 has no such file"):
+        read_rules(own)

@@ -25,7 +25,7 @@ def saved(tmp_path, content, name="mine.toml"):
 
 @pytest.mark.parametrize("typed", ["12.1a", "sm_121a", "121a", "12.1", "gb10", "spark", " GB10 "])
 def test_an_architecture_may_be_typed_in_many_ways(typed):
-    assert re.fullmatch(r"0\.35\.0\+cu130\.sm121a\.\d+", find_recipe(typed).recipe.version())
+    assert re.fullmatch(r"0\.36\.0\+cu130\.sm121a\.\d+", find_recipe(typed).recipe.version())
 
 
 def test_a_bare_capability_means_the_specific_recipe_not_the_family():
@@ -36,7 +36,7 @@ def test_a_bare_capability_means_the_specific_recipe_not_the_family():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("8.6",), "no recipe of 0.35.0 for 8.6"),
+        (("8.6",), "no recipe of 0.36.0 for 8.6"),
         (("12.1a", "0.1.0"), "no recipes for '0.1.0'"),
         (("12.1a", "../x"), "not a release"),
         (("12.1a", None, "sparc"), "unknown CPU"),
@@ -89,7 +89,7 @@ def test_the_schema_takes_our_files_and_refuses_a_misspelt_key(archwright):
 def test_a_users_recipe_shares_our_lock_and_adds_its_patches(tmp_path):
     saved(tmp_path, "text", "fix.patch")
     file = load_recipe(saved(tmp_path, MINE + 'patches = ["fix.patch"]'))
-    ours = find_recipe("12.1a")
+    ours = find_recipe("12.1a", "0.35.0")
     assert file.recipe.version() == "0.35.0+cu130.sm121a.7"
     assert file.lock() == ours.lock()
     assert file.recipe.patches == (*ours.recipe.patches, "fix.patch")

@@ -13,6 +13,7 @@ from archwright.environment.warm_archive import archive_name, write_warm
 from archwright.serve import setup
 from archwright.wheels.official import describe_wheel
 from support.loopback import serving
+from support.runtimes import NEWEST
 from support.verdicts import REFUSED, judge_with, result
 
 RELEASE = ("--engine", "0.99.0")
@@ -40,7 +41,7 @@ def ways(started, official_wheel, locked_set, tmp_path, monkeypatch):
         copy = Path(shutil.copy(wheel, "wheels"))
         return SimpleNamespace(wheel=copy, path=copy)
 
-    monkeypatch.setattr("archwright.recipe.catalog.releases", lambda: ["0.99.0", "0.35.0"])
+    monkeypatch.setattr("archwright.recipe.catalog.releases", lambda: ["0.99.0", NEWEST])
     monkeypatch.setattr(setup, "retarget_wheel", lambda *_: make("retarget", retargeted))
     monkeypatch.setattr(setup, "build_wheel", lambda *_: make("build", built))
     return taken
@@ -156,8 +157,8 @@ def test_a_second_model_is_offered_a_better_wheel_beside_the_first(
 def test_a_failed_upgrade_leaves_the_old_environment_the_default(
     archwright, ways, wheel, monkeypatch
 ):
-    assert archwright("serve", "./m", "--yes", "--engine", "vllm==0.35.0").status == 0
-    needing(monkeypatch, "0.35")
+    assert archwright("serve", "./m", "--yes", "--engine", f"vllm=={NEWEST}").status == 0
+    needing(monkeypatch, NEWEST)
     assert archwright("serve", "./m", "--yes", *RELEASE).status == 1
     assert find_runtime().record().wheel == wheel.name
 

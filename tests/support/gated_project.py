@@ -1,15 +1,16 @@
 """A tiny CMake project, gated like the engine, that is really configured and compiled."""
 
-import json
-import shlex
 import shutil
 import subprocess
+from dataclasses import replace
 from pathlib import Path
 
 from archwright.core.scheduler import Cost, Scheduler
 from archwright.gpu.arch import parse_arch
 from archwright.plan import plan_project
-from archwright.plan.project import Project, Unit
+from archwright.plan.commands import read_units
+from archwright.plan.native import native_units
+from archwright.plan.project import Project
 from programs import need
 from support.cuda import cuda_home, cuda_tool, run
 
@@ -85,7 +86,7 @@ class GatedProject:
     def __init__(self, folder):
         self.source, self.build = folder / "a source", folder / "build"
 
-    def plan(self, *gates, arch="12.1a", supported="9.0a;12.0;12.1a", files=None):
+    def plan(self, *gates, arch="12.1a", supported="9.0a;12.0;12.1a", files=None, native=False):
         need("g++")
         shutil.rmtree(self.source, ignore_errors=True)
         for name, text in (FILES | (files or {})).items():
@@ -105,11 +106,13 @@ class GatedProject:
             "-DCMAKE_EXPORT_COMPILE_COMMANDS=ON",
             "-DCMAKE_SHARED_LINKER_FLAGS=-Wl,-z,defs",
         )
-        entries = json.loads((self.build / "compile_commands.json").read_text())
-        units = [self._unit(entry) for entry in entries]
+        costs = {f"csrc/{name}": Cost(10, 10**9) for name in FILES}
+        units = list(read_units(self.source, self.build, ["_C"], shutil.which("ninja"), costs))
         project = Project(
             parse_arch(arch), (13, 0), self.source, self.build, trace, units, Path("g++")
         )
+        if native:
+            project = replace(project, units=native_units(project))
         return plan_project(project, Scheduler(2, 8 * 10**9))
 
     def compile(self):
@@ -120,8 +123,3 @@ class GatedProject:
     @property
     def library(self):
         return self.build / "lib_C.so"
-
-    def _unit(self, entry):
-        path = Path(entry["file"])
-        name = path.relative_to(self.source).as_posix()
-        return Unit("_C", name, path, tuple(shlex.split(entry["command"])), Cost(10, 10**9))

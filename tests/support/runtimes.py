@@ -16,7 +16,7 @@ import pip
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.resources import data_folder
-from archwright.recipe.catalog import find_recipe
+from archwright.recipe.catalog import find_recipe, releases
 from archwright.recipe.lock import Host, Lock, Runtime, recipe_digest, write_lock
 from archwright.recipe.manifest import Manifest
 from archwright.recipe.resolving import SUBDIRS
@@ -33,6 +33,7 @@ class _C:
     _dispatch_get_all_op_names = kernels.keys
     _dispatch_has_kernel = kernels.get
 """
+NEWEST = releases()[0]
 VLLM = '''
 import json, os, sys, torch
 from http.server import BaseHTTPRequestHandler, HTTPServer
@@ -94,7 +95,7 @@ class LockedSet:
         self, folder, files=None, *, arch="12.1a", requires=("torch",), label=None, **changes
     ):
         """An engine wheel that carries the lock. `changes` alter the recipe."""
-        base = find_recipe(arch, "0.35.0", host_cpu()).recipe
+        base = find_recipe(arch, NEWEST, host_cpu()).recipe
         project = {"extensions": (), "operators": {"_C": ("rms_norm",)}}
         project = base.project.model_copy(update=project | changes.pop("project", {}))
         packages = base.packages.model_copy(update={"runtime_glibc": "2.17"})

@@ -28,7 +28,7 @@ def gb10(monkeypatch, locked_set):
 def test_without_a_gpu_kernels_are_compiled_for_the_recipe(archwright, wheel, tmp_path):
     made = archwright("warm", "--wheel", wheel, "--models", "GPT_OSS, qwen-vl", "--out", tmp_path)
     assert made.status == 0, made.stderr
-    (archive,) = tmp_path.glob("vllm-0.35.0-sm121a-*.warm.tar.zst")
+    (archive,) = tmp_path.glob("vllm-*-sm121a-*.warm.tar.zst")
     runtime = install(wheel, tmp_path / "env", archive).runtime
     arch = ctypes.CDLL(str(runtime.site / SAMPLER)).arch
     arch.restype = ctypes.c_char_p

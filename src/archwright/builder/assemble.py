@@ -20,6 +20,9 @@ from archwright.recipe.manifest import FILE_NAME, Binary, Manifest
 from archwright.recipe.model import Recipe
 from archwright.recipe.requirements import with_requirements
 
+MADE_NATIVE = "made-native.txt"
+"""Beside what CMake installed: the sources whose commands were changed, one a line."""
+
 
 def package_folder(recipe: Recipe, source: Path) -> Path:
     return source / recipe.package.replace("-", "_")
@@ -44,6 +47,9 @@ def assemble(
     platform = manylinux_tag(map(read_elf, binaries.values()), at_least=glibc)
     tag = f"{recipe.project.python_tag}-{platform}"
     manifest = _manifest(request, binaries, {n: reused[n] for n in reused if n not in compiled})
+    if (installed / MADE_NATIVE).exists():
+        changed = tuple((installed / MADE_NATIVE).read_text().splitlines())
+        manifest = manifest.model_copy(update={"made_native": changed})
     info = {**_metadata(request, source), "WHEEL": wheel_file(tag), FILE_NAME: manifest.to_bytes()}
     dist_info = dist_info_name(recipe.package, request.version)
     return write_wheel(

@@ -17,8 +17,9 @@ from archwright.core.errors import ArchwrightError
 from archwright.core.files import digest_of
 from archwright.core.scheduler import Cost, Scheduler, Stopped, killed_for_memory
 from archwright.core.text import format_size
-from archwright.plan.configure import Unit, Workspace, without_outputs
+from archwright.plan.configure import Workspace
 from archwright.plan.launcher import SOCKET
+from archwright.plan.unit import Unit, without_outputs
 from archwright.source import costs
 from archwright.store.kept_ptx import keep_intermediates
 from archwright.store.objects import ObjectCache, read_depfile

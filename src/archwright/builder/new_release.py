@@ -1,25 +1,25 @@
 """Starts recipes for a release that has none, from its sdist and our nearest release."""
 
-import shutil
 import tempfile
-from collections.abc import Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 import tomli_w
 from packaging.requirements import Requirement
-from packaging.version import Version
 
+from archwright.binary.wheel import Wheel
 from archwright.builder.request import assembler_for, builder_digest
 from archwright.core import progress
-from archwright.core.errors import InputError
+from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import digest_of, staged, tree_digest
-from archwright.core.machine import parse_cpu
+from archwright.core.machine import Cpu, parse_cpu
 from archwright.core.models import read_toml
 from archwright.core.resources import data_folder
+from archwright.gpu.arch import Arch
 from archwright.recipe.catalog import (
     RELEASE_FILE,
     choose,
+    distance,
     find_recipe,
     own_arch,
     parse_release,
@@ -31,21 +31,14 @@ from archwright.recipe.catalog import (
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.locking import lock_all
 from archwright.recipe.model import Recipe
-from archwright.recipe.patch import Patch
 from archwright.recipe.requirements import published_requirements
-from archwright.source import costs
 from archwright.source.adapting import with_torch, with_wheel
 from archwright.source.cmake_text import LISTS
 from archwright.source.custom.external_pins import revisions
-from archwright.source.gating import derive_gating
 from archwright.source.patch_fitting import Trial, fit_patches
-from archwright.source.patch_header import read_header
 from archwright.source.prepare import unpack_sdist
 from archwright.store import cache, downloads, index
 from archwright.store.index import Platform
-
-_NOT_COPIED = ("*.lock.json", "costs.toml", "kernels.toml", "retarget.toml")
-"""These state facts of one release. Without them, the audit and `retarget` assume less."""
 
 
 @dataclass(frozen=True)
@@ -75,11 +68,9 @@ def start_recipes(engine: str, folder: Path) -> Started:
         source = Path(name)
         unpack_sdist(downloads.fetch(index.find(release, None)), source)
         recipe = _fitted(model.recipe.model_copy(update={"engine": version}), release, source)
-        ignored = shutil.ignore_patterns(*_NOT_COPIED)
-        shutil.copytree(model.release_folder, partial, ignore=ignored)
-        _share_patches(partial)
-        trials = _write_patches(model, recipe, source, partial)
-        _write_costs(model, source, partial)
+        partial.mkdir(exist_ok=True)
+        _write_architectures(model, partial)
+        trials = _write_patches(model, source, partial)
         _write_release(recipe, model, partial)
         pinned = {
             name: revisions(source / external.cmake)
@@ -97,8 +88,12 @@ def find_or_start(
     if path or not engine or release_folder(engine):
         return find_recipe(arch, engine, cpu, path)
 
+    version = str(parse_release(engine))
+
     def start(entry: Path) -> None:
-        for trial in start_recipes(engine, entry / "recipes").patches:
+        started = start_recipes(engine, entry / version)
+        progress.note(f"{version} has no recipes, so they are fitted from {started.based_on}'s")
+        for trial in started.patches:
             progress.note(str(trial))
 
     inputs = [
@@ -106,12 +101,28 @@ def find_or_start(
         tree_digest(_model(engine).release_folder),
         builder_digest(),
     ]
-    key = f"{parse_release(engine)}-{digest_of(inputs)[:16]}"
-    files = recipes_in(cache.ensure("recipes", key, start) / "recipes")
+    key = f"{version}-{digest_of(inputs)[:16]}"
+    files = recipes_in(cache.ensure("recipes", key, start) / version)
     file = choose(files, arch or own_arch())
     file = file.for_cpu(parse_cpu(cpu)) if cpu else file
     lock_all([file])
     return file
+
+
+def recipe_for_wheel(wheel: Path, arch: Arch, cpu: Cpu) -> RecipeFile | None:
+    """A provisional recipe with which to retarget the official wheel of a release that has none.
+
+    Retargeting works without one, so a release that cannot be fitted gets only a note.
+    """
+    with Wheel(wheel) as opened:
+        name, version = opened.name, opened.version
+    if name.lower() != "vllm" or release_folder(version):
+        return None
+    try:
+        return find_or_start(str(arch), version, cpu, None)
+    except ArchwrightError as error:
+        progress.note(f"the wheel gets no lock and no Python fixes: {error.message}")
+        return None
 
 
 def _model(engine: str) -> RecipeFile:
@@ -120,7 +131,7 @@ def _model(engine: str) -> RecipeFile:
     files = (recipes_of(release)[0] for release in releases())
     return min(
         (file for file in files if not file.recipe.planned_only),
-        key=lambda file: abs(Version(file.recipe.engine).minor - wanted.minor),
+        key=lambda file: distance(parse_release(file.recipe.engine), wanted),
     )
 
 
@@ -133,43 +144,27 @@ def _fitted(recipe: Recipe, release: Requirement, source: Path) -> Recipe:
     return recipe.model_copy(update={"packages": packages})
 
 
-def _share_patches(folder: Path) -> None:
+def _write_architectures(model: RecipeFile, folder: Path) -> None:
     """A new release starts with one set of patches and one revision for every architecture."""
-    for path in folder.glob("[0-9]*.toml"):
-        table = read_toml(path)
-        if own := table.keys() & {"patches", "revision"}:
-            path.write_text(tomli_w.dumps({key: table[key] for key in table if key not in own}))
+    for path in model.release_folder.glob("[0-9]*.toml"):
+        table = {k: v for k, v in read_toml(path).items() if k not in ("patches", "revision")}
+        comments = (line for line in path.read_text().splitlines(True) if line.startswith("#"))
+        (folder / path.name).write_text("".join(comments) + tomli_w.dumps(table))
 
 
-def _write_patches(model: RecipeFile, recipe: Recipe, source: Path, folder: Path) -> list[Trial]:
-    """Those of the model release's patches that fit, and then the gating that is still needed."""
-    files = recipes_in(model.release_folder)
-    patches: Sequence[Patch] = list({p.name: p for file in files for p in file.patches()}.values())
+def _write_patches(model: RecipeFile, source: Path, folder: Path) -> list[Trial]:
+    """Try every patch of the model release, and keep those that fit or are needed."""
+    named = {
+        each.name: each for file in recipes_in(model.release_folder) for each in file.patches()
+    }
+    patches = [named[name] for name in sorted(named)]
     trials = fit_patches(patches, source)
-    targets = [file.recipe.target for file in files]
-    if gating := derive_gating(source, targets, recipe.cuda):
-        patches = [*patches, gating]
-        trials.append(Trial(gating.name, "derived"))
-    places = {"applies": "patches", "derived": "patches", "needs work": "needs-work"}
+    places = {"applies": "patches", "needs work": "needs-work"}
     for patch, trial in zip(patches, trials, strict=True):
         if place := places.get(trial.result):
             (folder / place).mkdir(exist_ok=True)
-            (folder / place / patch.name).write_text(patch.text, encoding="utf-8")
-        if read_header(patch).kind == "models" and not trial.holds:
-            (folder / "models.toml").unlink(missing_ok=True)
+            (folder / place / patch.name).write_text((trial.moved or patch).text, encoding="utf-8")
     return trials
-
-
-def _write_costs(model: RecipeFile, source: Path, folder: Path) -> None:
-    """The model's costs, also for the files that have only moved to another folder."""
-    known = costs.read_costs(model.release_folder / "costs.toml")
-    by_name = {PurePosixPath(name).name: cost for name, cost in known.items()}
-    moved = {
-        str(path.relative_to(source)): by_name[path.name]
-        for path in (source / "csrc").rglob("*")
-        if path.name in by_name
-    }
-    (folder / "costs.toml").write_text(costs.format_costs(moved | known))
 
 
 def _write_release(recipe: Recipe, model: RecipeFile, folder: Path) -> None:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from archwright.builder import preflight
-from archwright.builder.assemble import assemble, files_under, package_folder
+from archwright.builder.assemble import MADE_NATIVE, assemble, files_under, package_folder
 from archwright.builder.compiling import Compiler, build_and_install
 from archwright.builder.externals import Reused, native_externals, retarget_rules
 from archwright.builder.request import Request, builder_digest
@@ -144,6 +144,8 @@ def _binaries(
         scheduler.map(lambda stage: stage(), stages)
         if not files_under(package_folder(request.recipe, folder), folder):
             raise ArchwrightError("CMake installed nothing into the package", log=space.log)
+        changed = {unit.name for unit in compiler.space.units if unit.asked}
+        (folder / MADE_NATIVE).write_text("\n".join(sorted(changed)))
 
     installed = cache.ensure("extensions", key, compile_into)
     if not reused:

@@ -8,7 +8,7 @@ from archwright.builder.request import Request
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.text import format_size
-from archwright.plan.configure import Unit
+from archwright.plan.unit import Unit
 from archwright.store import cache, downloads
 from archwright.toolchain.install import toolchain_key
 

@@ -104,12 +104,11 @@ def request_to_plan(
     custom = lock.custom or Custom()
     recipe = custom.recipe or file.recipe.without_places()
     patches = tuple(patch for patch in file.patches() if patch.name not in custom.dropped)
-    for patch in file.patches() if selection else ():
-        if patch not in patches and read_header(patch).kind == "models":
-            raise InputError(
-                f"--models needs {patch.name}, which does not fit your source",
-                fix="Leave out --models.",
-            )
+    if selection and all(read_header(patch).kind != "models" for patch in patches):
+        raise InputError(
+            "--models needs the patch that leaves kernels out, which does not fit this source",
+            fix="Leave out --models.",
+        )
     if custom.recipe and not changes.lock:
         lock = _with_assembler(recipe, lock)
     return Request(recipe, lock, patches, file.release_folder, selection, host or host_cpu())
@@ -128,7 +127,10 @@ def _with_assembler(recipe: Recipe, lock: Lock) -> Lock:
 
 
 def assembler_for(recipe: Recipe, wheel: Pin) -> str | None:
-    """The package whose ptxas knows all the PTX that the recipe reuses from `wheel`."""
+    """The package whose ptxas knows all the PTX that the recipe reuses from `wheel`.
+
+    It is the recipe's own if that will do, since modules are cached by their assembler's version.
+    """
     official = official_files(wheel)
     libraries = (
         official / f"{name.replace('.', '/')}.abi3.so" for name in recipe.project.extensions
@@ -140,7 +142,10 @@ def assembler_for(recipe: Recipe, wheel: Pin) -> str | None:
         for image in module.images
         if image.kind == "ptx"
     ]
-    return toolkit_for(max(versions), recipe.target)[0] if versions else None
+    if not versions:
+        return None
+    needed, own = toolkit_for(max(versions), recipe.target)[0], recipe.packages.assembler or ""
+    return own if own.startswith(needed.removesuffix("*")) else needed
 
 
 @cache

@@ -11,7 +11,7 @@ from archwright.core.files import remove, sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.models import validate
 from archwright.core.scheduler import Scheduler
-from archwright.recipe.catalog import nearest_release_folder
+from archwright.recipe.catalog import release_folder, user_recipes
 from archwright.recipe.manifest import require_manifest
 from archwright.source.custom.changes import restore_wheel
 from archwright.source.custom.trees import restore_tree
@@ -56,7 +56,8 @@ def request_from(wheel: Path, source: str | None = None) -> Request:
         for tree in lock.custom.externals.values():
             restore_tree(tree, None)
         restore_wheel(recipe, lock)
-    folder = nearest_release_folder(recipe.folder or recipe.engine)
+    # A release without a folder inherits what its provisional recipes did.
+    folder = release_folder(recipe.folder or recipe.engine) or user_recipes() / recipe.engine
     rehearsed = {
         name: validate(Needs, needs, f"the manifest in {wheel}")
         for name, needs in (manifest.rehearsed or {}).items()

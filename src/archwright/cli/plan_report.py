@@ -7,12 +7,12 @@ from pathlib import PurePosixPath
 from archwright.builder.request import Request
 from archwright.cli.output import duration, say, show_findings, show_table
 from archwright.core.text import format_size, listed
-from archwright.plan import Plan, configure
-from archwright.plan.project import Unit
+from archwright.plan import Plan
+from archwright.plan.unit import Unit
 from archwright.recipe.lock import Custom
 
 
-def show_changes(request: Request, to_compile: Sequence[configure.Unit], total: int) -> None:
+def show_changes(request: Request, to_compile: Sequence[Unit], total: int) -> None:
     """Say what a build from the user's own source is made of, and what it would compile."""
     recipe, lock, custom = request.recipe, request.lock, request.lock.custom or Custom()
     source = f"release {recipe.engine}"
@@ -24,7 +24,7 @@ def show_changes(request: Request, to_compile: Sequence[configure.Unit], total: 
     rows = {
         "Source": source,
         "Added patches": listed(patch.name for patch in custom.patches),
-        "Dropped patches": listed(custom.dropped),
+        "Dropped patches": listed(custom.lost),
         "Reused from": lock.official.file if lock.official else "",
         "Built from source": listed(recipe.built_externals),
         "To compile": f"{len(names)} of {total} files, {seconds} of CPU time: {listed(names, 5)}"

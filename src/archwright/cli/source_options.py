@@ -35,7 +35,7 @@ def engine_refs(command: Command) -> Command:
 def as_ref(engine: str | None) -> str | None:
     """The git revision that --engine names; None for a release or the canary."""
     name = (engine or "").strip()
-    if not name or name.lower() == CANARY or re.match(r"[vV]?\d+\.", name):
+    if not name or name.lower() == CANARY or re.match(r"(?i)v?\d+\.|vllm\s*==", name):
         return None
     if not re.fullmatch(r"\w[\w./+-]*", name):
         raise InputError(f"{name!r} is not a release like 0.35.0, nor a branch, tag or commit")

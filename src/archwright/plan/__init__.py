@@ -2,48 +2,36 @@
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import replace
 from functools import partial
-
-from packaging.version import Version
 
 from archwright.core import progress
 from archwright.core.findings import Finding
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import listed
-from archwright.plan.architectures import check_architectures, skipped_sources
+from archwright.plan.architectures import check_architectures
 from archwright.plan.configure import Workspace
 from archwright.plan.estimate import replay
-from archwright.plan.gates import Gates, read_gates
+from archwright.plan.gates import Gates, read_gates, skipped_sources
 from archwright.plan.guards import Guard, check_guards, read_guards
 from archwright.plan.headers import check_cutlass, missing_header, report_missing, suspects
 from archwright.plan.linkage import Links, check_linkage, read_links
 from archwright.plan.outline import read_outline
 from archwright.plan.preprocess import PreprocessError, read_sources
-from archwright.plan.project import Project, Unit
+from archwright.plan.project import Project
 from archwright.plan.report import Plan, Skipped
+from archwright.plan.unit import Unit
 
 __all__ = ["Plan", "check_plan", "plan_project"]
 
 
 def check_plan(configured: Workspace, scheduler: Scheduler | None = None) -> Plan:
     """The plan of a configured workspace, with the cost for `scheduler`'s jobs and memory."""
-    recipe, cuda = configured.recipe, Version(configured.recipe.cuda)
-    project = Project(
-        arch=recipe.target,
-        cuda=(cuda.major, cuda.minor),
-        source=configured.source,
-        build=configured.build,
-        trace=configured.trace,
-        units=[Unit(u.target, u.name, u.source, u.argv, u.cost) for u in configured.units],
-        preprocessor=configured.toolchain.tool("g++"),
-        environment=configured.environment(),
-    )
+    recipe = configured.recipe
     with progress.step("Checking the plan"):
-        plan = plan_project(project, scheduler or Scheduler())
+        plan = plan_project(configured.project, scheduler or Scheduler())
     if "cutlass" not in recipe.built_externals:
         older = check_cutlass(configured.source, configured.root / "borrowed/cutlass/include")
-        plan = replace(plan, findings=(*plan.findings, *older))
+        plan = plan.with_findings(older)
     if not recipe.planned_only:
         return plan
     stand_in = Finding(
@@ -52,7 +40,7 @@ def check_plan(configured: Workspace, scheduler: Scheduler | None = None) -> Pla
         f"Configured with torch {recipe.packages.stand_in_torch} standing in for {recipe.torch}. "
         "Gates, sources and guards are the release's own, but the recipe is planned, not built.",
     )
-    return replace(plan, findings=(*plan.findings, stand_in))
+    return plan.with_findings([stand_in])
 
 
 def plan_project(project: Project, scheduler: Scheduler) -> Plan:

@@ -1,18 +1,15 @@
-"""Whether each file gets the architecture that was asked for, and the GPU every file it needs."""
+"""Whether each file gets machine code for the architecture that was asked for."""
 
-import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatchcase
 from pathlib import PurePosixPath
 
 from archwright.core.findings import Finding
 from archwright.core.text import listed
-from archwright.gpu.arch import Arch
-from archwright.plan.gates import ArchList, Gate, Gates
-from archwright.plan.project import Project, Unit
-
-_NAMED_ARCH = re.compile(r"(?<![a-z0-9])sm_?(\d{1,2})(\d)(?!\d)")
+from archwright.plan.gates import ArchList, Gates
+from archwright.plan.native import has_machine_code
+from archwright.plan.project import Project
+from archwright.plan.unit import Unit
 
 
 def check_architectures(project: Project, gates: Gates) -> Iterator[Finding]:
@@ -20,13 +17,21 @@ def check_architectures(project: Project, gates: Gates) -> Iterator[Finding]:
     portable: dict[ArchList | None, list[Unit]] = defaultdict(list)
     useless: dict[ArchList | None, list[Unit]] = defaultdict(list)
     for unit in project.units:
-        if not unit.is_cuda or project.arch in unit.sass:
+        if not unit.is_cuda or has_machine_code(unit, project.arch):
             continue
         if any(arch.runs_on(project.arch.capability) for arch in unit.sass):
             changed.append(unit)
         else:
-            group = portable if unit.runs_as(project.arch) or not unit.sass else useless
-            group[gates.lists.get(unit.path)].append(unit)
+            group = portable if unit.compiled_as(project.arch) or not unit.sass else useless
+            group[gates.lists.get(unit.source)].append(unit)
+    if assembled := [unit for unit in project.units if unit.asked]:
+        asked = " or ".join(sorted({str(unit.asked) for unit in assembled}))
+        yield Finding(
+            "made-native",
+            "info",
+            f"CMake would compile {_described(assembled)} to {asked}. Their commands are changed "
+            f"to give machine code for {project.arch}.",
+        )
     if changed:
         yield _changed(project, gates, changed)
     for admits, units in portable.items():
@@ -36,59 +41,32 @@ def check_architectures(project: Project, gates: Gates) -> Iterator[Finding]:
             f"{_described(units)} would hold no machine code for {project.arch}, only "
             f"{_codes(units)}{_because(admits)}. The driver must compile the PTX at first use, "
             "and refuses PTX from a newer toolkit than its own.",
-            f"Patch the gate to compile these files for {project.arch}.",
+            "A build by archwright assembles that PTX.",
         )
     for admits, units in useless.items():
         yield Finding(
             "no-code",
-            "error",
+            "warning",
             f"{_described(units)} would be compiled for {_codes(units)}{_because(admits)}, "
-            f"which a GPU of {project.arch} cannot run.",
-            f"Patch the gate to compile these files for {project.arch}, or not at all.",
+            f"which a GPU of {project.arch} cannot run. That is harmless only if the engine never "
+            "launches those kernels on this GPU.",
+            "The audit that ends the build judges that, and so does a rehearsal of your model.",
         )
-    for gate in gates.blocks:
-        yield from _missing(project, gate)
-
-
-def skipped_sources(project: Project, gate: Gate) -> list[str]:
-    """What a closed gate names and no other gate brought in."""
-    names = [unit.name for unit in project.units]
-    sources = () if gate.opened else gate.sources
-    return [source for source in sources if not any(fnmatchcase(name, source) for name in names)]
 
 
 def _changed(project: Project, gates: Gates, units: list[Unit]) -> Finding:
-    wholly = not any(project.arch in unit.sass for unit in project.units)
-    causes = Counter(gates.lists.get(unit.path) for unit in units)
-    got = Counter(str(unit.runs_as(project.arch)) for unit in units).most_common()
+    wholly = not any(has_machine_code(unit, project.arch) for unit in project.units)
+    causes = Counter(gates.lists.get(unit.source) for unit in units)
+    got = Counter(str(unit.compiled_as(project.arch)) for unit in units).most_common()
     counts = " and ".join(f"{count} for {arch}" for arch, count in got)
     return Finding(
         "arch-changed",
         "error" if wholly else "warning",
         f"{project.arch} was asked for, but {'no' if wholly else 'not every'} file is compiled for "
         f"it: {counts}{_because(causes.most_common(1)[0][0])}. Among them: "
-        f"{listed([unit.path.name for unit in units], 3)}.",
+        f"{listed([unit.source.name for unit in units], 3)}.",
         f"Add {project.arch.major}.{project.arch.minor} to that list with a patch.",
     )
-
-
-def _missing(project: Project, gate: Gate) -> Iterator[Finding]:
-    """A closed gate is a fault if it is meant for this GPU's generation."""
-    skipped = [PurePosixPath(source).name for source in skipped_sources(project, gate)]
-    named = [Arch(int(a), int(b)) for a, b in _NAMED_ARCH.findall(" ".join(skipped))]
-    siblings = [
-        arch
-        for arch in (*gate.admits.architectures, *named)
-        if arch.major == project.arch.major and arch.minor <= project.arch.minor
-    ]
-    if skipped and siblings:
-        yield Finding(
-            "family-missing",
-            "error",
-            f"{listed(skipped, 3)} would not be compiled: the kernels are for {siblings[0]}, the "
-            f"generation of {project.arch}, but the gate {gate.admits} stayed closed.",
-            f"Add {project.arch} to the gate with a patch.",
-        )
 
 
 def _described(units: Sequence[Unit]) -> str:

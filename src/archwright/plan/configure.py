@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shlex
 import sys
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -11,13 +10,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
+from packaging.version import Version
+
 from archwright.core import process, progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import remove
 from archwright.core.machine import Cpu
 from archwright.core.resources import data_folder
-from archwright.core.scheduler import Cost
 from archwright.plan import cmake_driver
+from archwright.plan.commands import read_units
+from archwright.plan.native import native_units
+from archwright.plan.project import Project
+from archwright.plan.unit import Unit
 from archwright.recipe.lock import Lock
 from archwright.recipe.manifest import Patch
 from archwright.recipe.model import Recipe
@@ -25,27 +29,6 @@ from archwright.source import costs
 from archwright.source.prepare import borrow, prepare_source
 from archwright.store import cache
 from archwright.toolchain.install import Toolchain, ensure_toolchain
-
-_OUTPUT_OPTIONS = ("-o", "-MF", "-MT")
-
-
-@dataclass(frozen=True)
-class Unit:
-    """One compiler command, which runs in the build folder."""
-
-    name: str
-    """The source's path in the source folder, or `build/...` for a generated one."""
-    target: str
-    source: Path
-    object: Path
-    argv: tuple[str, ...]
-    cost: Cost
-
-
-def without_outputs(argv: Sequence[str]) -> list[str]:
-    """A unit's command without the options that name its object and its list of headers."""
-    named = {at + n for at, word in enumerate(argv) if word in _OUTPUT_OPTIONS for n in (0, 1)}
-    return [word for at, word in enumerate(argv) if at not in named and word != "-MD"]
 
 
 @dataclass(frozen=True)
@@ -78,6 +61,25 @@ class Workspace:
     def trace(self) -> Path:
         """CMake's trace of the top CMakeLists.txt, in JSON lines with variables expanded."""
         return self.root / "trace.json"
+
+    @property
+    def changed_commands(self) -> Path:
+        """The commands that replace CMake's own, by object file."""
+        return self.root / "changed-commands.json"
+
+    @property
+    def project(self) -> Project:
+        cuda = Version(self.recipe.cuda)
+        return Project(
+            arch=self.recipe.target,
+            cuda=(cuda.major, cuda.minor),
+            source=self.source,
+            build=self.build,
+            trace=self.trace,
+            units=self.units,
+            preprocessor=self.toolchain.tool("g++"),
+            environment=self.environment(),
+        )
 
     def environment(self, **extra: str) -> dict[str, str]:
         externals = {
@@ -140,10 +142,24 @@ def fill_workspace(space: Workspace, patches: Sequence[Patch]) -> None:
         prepare_source(space.recipe, space.lock, patches, space.source)
 
 
-def configure(space: Workspace, defines: Mapping[str, str] | None = None) -> Workspace:
-    """Run CMake, with `defines` beside the recipe's, and return the workspace with its units."""
+def configure(
+    space: Workspace, defines: Mapping[str, str] | None = None, *, as_published: bool = False
+) -> Workspace:
+    """Run CMake, with `defines` beside the recipe's, and return the workspace with its units.
+
+    Unless `as_published`, each unit's command is made to give machine code for the GPU.
+    """
+    borrow(space.recipe, space.lock, space.toolchain, space.root / "borrowed")
+    space = run_cmake(space, defines)
+    units = space.units if as_published else native_units(space.project)
+    changed = {str(unit.object): (unit.argv, unit.asked) for unit in units if unit.asked}
+    space.changed_commands.write_text(json.dumps(changed))
+    return replace(space, units=units)
+
+
+def run_cmake(space: Workspace, defines: Mapping[str, str] | None = None) -> Workspace:
+    """Configure the project, and return the workspace with the commands as CMake wrote them."""
     with progress.step(f"Configuring for {space.recipe.arch}"):
-        borrow(space.recipe, space.lock, space.toolchain, space.root / "borrowed")
         result = space.drive_cmake(
             space.environment(),
             toolchain=data_folder("cmake") / "toolchain.cmake",
@@ -162,12 +178,20 @@ def configure(space: Workspace, defines: Mapping[str, str] | None = None) -> Wor
         )
         if result.returncode:
             raise ArchwrightError("CMake could not configure the project", log=space.log)
+    space.changed_commands.unlink(missing_ok=True)
     return replace(with_units(space), output=result.output)
 
 
 def with_units(space: Workspace) -> Workspace:
-    """The workspace with the units that CMake listed when it was last configured."""
-    return replace(space, units=tuple(_units(space)))
+    """The workspace with the units that it had when it was last configured."""
+    known, ninja = costs.known_costs(space.recipe, space.release_folder), space.toolchain.ninja
+    file = space.changed_commands
+    changed = json.loads(file.read_text()) if file.exists() else {}
+    units = []
+    for unit in read_units(space.source, space.build, space.recipe.targets, ninja, known):
+        argv, asked = changed.get(str(unit.object), (unit.argv, None))
+        units.append(replace(unit, argv=tuple(argv), asked=asked))
+    return replace(space, units=tuple(units))
 
 
 def _defines(space: Workspace) -> dict[str, str]:
@@ -191,16 +215,3 @@ def _defines(space: Workspace) -> dict[str, str]:
             raise InputError(f"project.defines.{name} cannot hold ']===]', which ends CMake's text")
         defines[name] = re.sub(r"\{(python|site|borrowed)\}", lambda m: str(places[m[1]]), value)
     return defines
-
-
-def _units(space: Workspace) -> Iterator[Unit]:
-    known = costs.known_costs(space.recipe, space.release_folder)
-    for entry in json.loads((space.build / "compile_commands.json").read_text()):
-        source, compiled = Path(entry["file"]), space.build / entry["output"]
-        folders = compiled.relative_to(space.build).parts
-        target = next(part for part in folders if part.endswith(".dir")).removesuffix(".dir")
-        if target in space.recipe.targets:
-            base = space.source if source.is_relative_to(space.source) else space.root
-            name = os.path.relpath(source, base)
-            argv = tuple(shlex.split(entry["command"]))
-            yield Unit(name, target, source, compiled, argv, costs.cost_of(name, known))

@@ -1,21 +1,23 @@
-"""The architecture gates of a CMakeLists.txt: what each admits, and whether it opened.
+"""Guesses which gate of a CMakeLists.txt is behind a file, so that a message can point to it.
 
-The file's text gives the blocks, those that were skipped included; CMake's trace gives the lines
-that ran and the values that they had.
+No verdict and no command depends on this. The file's text gives the blocks, those that were skipped
+included; CMake's trace gives the lines that ran and the values that they had.
 """
 
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
+from fnmatch import fnmatchcase
 from pathlib import Path
 
 from archwright.core.files import read_text
 from archwright.core.models import parse_json
 from archwright.gpu.arch import Arch
 from archwright.plan.project import Project
-from archwright.source.cmake_text import LISTS, Command, architectures_in, parse_commands
+from archwright.source.cmake_text import LISTS, Command, parse_commands
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
+_ARCH = re.compile(r"([7-9]|1\d)\.(\d)([af]?)f?(?:\+PTX)?")
 _SOURCE = re.compile(r"(?:\$\{\w+_DIR\}/)?([^$]+\.(?:cu|cpp|cc))")
 _MACRO = re.compile(r"-D(\w+)(?:=.*)?|(\w*ENABLE_\w+)=\d+")
 
@@ -30,7 +32,8 @@ class ArchList:
 
     @property
     def architectures(self) -> list[Arch]:
-        return architectures_in(self.text)
+        found = filter(None, map(_ARCH.fullmatch, self.text.split(";")))
+        return list(dict.fromkeys(Arch(int(each[1]), int(each[2]), each[3]) for each in found))
 
     def __str__(self) -> str:
         listed = f' "{self.text}"' if self.text else ""
@@ -39,7 +42,7 @@ class ArchList:
 
 @dataclass(frozen=True)
 class Gate:
-    """An `if` block that depends on a list of architectures."""
+    """An `if` block, or a call that is given sources, which depends on a list of architectures."""
 
     admits: ArchList
     opened: bool
@@ -63,21 +66,25 @@ def read_gates(project: Project) -> Gates:
     known: dict[str, ArchList] = {}
     blocks: dict[int, Gate] = {}
     lists: dict[Path, ArchList] = {}
+    compiled = {unit.source for unit in project.units}
     for command in trace:
         written = commands[position[command.line]].arguments
-        used = [known[name] for name in _REFERENCE.findall(" ".join(written)) if name in known]
         if command.name in ("if", "elseif"):
             pairs = zip(("", *written), written, strict=False)
             names = [word for before, word in pairs if before not in ("NOT", "IN_LIST")]
             if tested := [known[name] for name in names if name in known]:
                 body = _branch(commands, position[command.line])
                 blocks.setdefault(command.line, _gate(tested[0], body, ran))
-        elif _assigns_architectures(command):
-            known[command.arguments[0]] = _assigned(command, written, known)
-        elif used and command.name != "message":
-            for word in ";".join(command.arguments).split(";"):
-                if word.endswith(".cu"):
-                    lists[project.source / word] = used[0]
+        elif command.name != "message" and (admits := _list_in(command, written, known)):
+            words = ";".join(command.arguments).split(";")
+            if sources := [project.source / word for word in words if word.endswith(".cu")]:
+                lists |= dict.fromkeys(sources, admits)
+                if admits.line == command.line:
+                    files = tuple(map(project.name_of, sources))
+                    opened = compiled.issuperset(sources)
+                    blocks[command.line] = Gate(admits, opened, files, _macros(words))
+            else:
+                known[command.arguments[0]] = admits
     return Gates(tuple(gate for gate in blocks.values() if gate.sources or gate.macros), lists)
 
 
@@ -89,22 +96,32 @@ def _read_trace(project: Project) -> Iterator[Command]:
                 yield Command(event["line"], event["cmd"].lower(), tuple(event["args"]))
 
 
-def _assigns_architectures(command: Command) -> bool:
-    setter = command.name == "set" or "arch" in command.name
-    return setter and len(command.arguments) > 1 and "ARCHS" in command.arguments[0].upper()
+def _list_in(
+    command: Command, written: tuple[str, ...], known: dict[str, ArchList]
+) -> ArchList | None:
+    """The architectures among a command's arguments, told by their values and by no name."""
+    own: list[str] = []
+    named: list[ArchList] = []
+    for value, text in zip(command.arguments[1:], written[1:], strict=False):
+        listed = [word for word in value.split(";") if _ARCH.fullmatch(word)]
+        reference = _REFERENCE.fullmatch(text)
+        if reference and len(listed) < 2:
+            # The project's target, or what an earlier gate has left of it.
+            named += [known[reference[1]]] if reference[1] in known else []
+        elif reference and reference[1] in known and not _has_sources(command):
+            return known[reference[1]]
+        else:
+            own += listed
+    if own:
+        return ArchList(command.arguments[0], command.line, ";".join(dict.fromkeys(own)))
+    if named and not _has_sources(command):
+        # A helper that holds the list itself, and is given only the target.
+        return ArchList(command.arguments[0], command.line, "")
+    return next(iter(named), None)
 
 
-def _assigned(command: Command, written: tuple[str, ...], known: dict[str, ArchList]) -> ArchList:
-    variable, *values = command.arguments
-    reference = _REFERENCE.fullmatch(written[1]) if len(written) > 1 else None
-    if command.name == "set":
-        return ArchList(variable, command.line, "" if reference else ";".join(values).strip(";"))
-    if len(values) == 1:
-        # A helper that holds the list itself, and is given only the targets.
-        return ArchList(variable, command.line, "")
-    if reference and reference[1] in known:
-        return known[reference[1]]
-    return ArchList(variable, command.line, values[0].strip(";"))
+def _has_sources(command: Command) -> bool:
+    return any(word.endswith(".cu") for word in command.arguments)
 
 
 def _branch(commands: list[Command], start: int) -> list[Command]:
@@ -120,6 +137,16 @@ def _branch(commands: list[Command], start: int) -> list[Command]:
 def _gate(admits: ArchList, body: list[Command], ran: set[int]) -> Gate:
     words = [word for command in body if command.name != "message" for word in command.arguments]
     sources = [match[1] for match in map(_SOURCE.fullmatch, words) if match]
-    macros = [match[1] or match[2] for match in map(_MACRO.fullmatch, words) if match]
     opened = any(command.line in ran for command in body)
-    return Gate(admits, opened, tuple(dict.fromkeys(sources)), tuple(dict.fromkeys(macros)))
+    return Gate(admits, opened, tuple(dict.fromkeys(sources)), _macros(words))
+
+
+def _macros(words: list[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(each[1] or each[2] for each in map(_MACRO.fullmatch, words) if each))
+
+
+def skipped_sources(project: Project, gate: Gate) -> list[str]:
+    """What a closed gate names and no other gate brought in."""
+    names = [unit.name for unit in project.units]
+    sources = () if gate.opened else gate.sources
+    return [source for source in sources if not any(fnmatchcase(name, source) for name in names)]

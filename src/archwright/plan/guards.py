@@ -9,7 +9,8 @@ from archwright.core.text import listed
 from archwright.gpu.arch import Arch
 from archwright.plan.outline import Function, Outline, read_outline
 from archwright.plan.preprocess import Sources, directives
-from archwright.plan.project import Project, Unit
+from archwright.plan.project import Project
+from archwright.plan.unit import Unit
 
 _TRAP = re.compile(
     r'(?:asm|__asm__)\s*(?:volatile|__volatile__)?\s*\(\s*"\s*trap\b[^;]*;?[^"]*"[^)]*\)\s*;'
@@ -29,13 +30,13 @@ class Guard:
     traps: bool
     compiled_as: Arch
     admits: Arch | None
-    """An earlier GPU of the same generation, for which the code is live."""
+    """An earlier GPU of the target's generation, for which the code is live."""
     alone: bool
     """Whether the unit has no live kernel beside it."""
 
 
 def read_guards(project: Project, sources: Sources, unit: Unit) -> list[Guard]:
-    arch = unit.runs_as(project.arch)
+    arch = unit.compiled_as(project.arch)
     if arch is None:
         return []
     text = sources.preprocessed(unit, arch)
@@ -51,7 +52,8 @@ def read_guards(project: Project, sources: Sources, unit: Unit) -> list[Guard]:
     if not dead:
         return []
     first = Arch(arch.major, 0, arch.suffix)
-    sibling = read_outline(sources.preprocessed(unit, first)) if arch.minor else outline
+    has_sibling = arch.minor and arch.major == project.arch.major
+    sibling = read_outline(sources.preprocessed(unit, first)) if has_sibling else outline
     alone = not any(_is_used(entry, outline, text) for entry in entries if entry not in dead)
     return [
         Guard(
@@ -74,20 +76,18 @@ def check_guards(project: Project, guards: Mapping[Unit, Sequence[Guard]]) -> It
             users.setdefault(guard.place, []).append((unit, guard))
     for uses in users.values():
         guard = max((guard for _, guard in uses), key=lambda guard: guard.alone)
+        verdict = "That is harmless only if the engine never launches it on this GPU."
         if guard.admits:
             verdict = f"It admits {guard.admits}, of the same generation."
         elif guard.alone:
-            verdict = "No other kernel of the file is live."
-        else:
-            verdict = "That is harmless only if the engine never launches it on this GPU."
-        fault = bool(guard.admits or guard.alone)
+            verdict = f"No other kernel of the file is live. {verdict}"
         yield Finding(
             "guard-shuts-out",
-            "error" if fault else "warning",
+            "error" if guard.admits else "warning",
             f"{guard.name} ({guard.place}) {'traps' if guard.traps else 'does nothing'} when "
             f"compiled for {guard.compiled_as}, because of `{guard.condition}`. It is used in "
-            f"{listed([unit.path.name for unit, _ in uses], 3)}. {verdict}",
-            f"Widen the condition to admit {project.arch} with a patch." if fault else None,
+            f"{listed([unit.source.name for unit, _ in uses], 3)}. {verdict}",
+            f"Widen the condition to admit {project.arch} with a patch." if guard.admits else None,
         )
 
 

@@ -14,8 +14,8 @@ from packaging.version import Version
 from archwright.core import process
 from archwright.core.findings import Finding
 from archwright.core.text import listed
-from archwright.plan.configure import without_outputs
-from archwright.plan.project import Project, Unit
+from archwright.plan.project import Project
+from archwright.plan.unit import Unit, without_outputs
 from archwright.source.cmake_text import LISTS
 from archwright.source.custom.external_pins import revisions
 
@@ -78,9 +78,9 @@ def _lacked(project: Project, unit: Unit, names: Iterable[str]) -> set[str]:
 
 def _scan(project: Project, unit: Unit, instead: str | None = None) -> str:
     """What the unit's command prints when it only lists the headers of the source or `instead`."""
-    command = [word for word in without_outputs(unit.argv) if word not in ("-c", str(unit.path))]
+    command = [word for word in without_outputs(unit.argv) if word not in ("-c", str(unit.source))]
     with tempfile.TemporaryDirectory(prefix="archwright-plan-") as scratch:
-        source = unit.path
+        source = unit.source
         if instead is not None:
             source = Path(scratch, f"probe{source.suffix}")
             source.write_text(instead, encoding="utf-8")

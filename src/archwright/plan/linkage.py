@@ -9,7 +9,8 @@ from archwright.core.findings import Finding
 from archwright.plan.gates import Gates
 from archwright.plan.outline import Function, Outline
 from archwright.plan.preprocess import Sources, conditions_around
-from archwright.plan.project import Project, Unit
+from archwright.plan.project import Project
+from archwright.plan.unit import Unit
 
 # A name that is no member of an object and stands in no string.
 _USE = re.compile(r'"(?:\\.|[^"\\\n])*"|(?:\.|->)\s*\w+|(\w+)')
@@ -37,8 +38,8 @@ def read_links(outline: Outline) -> Links:
 def check_linkage(
     project: Project, gates: Gates, sources: Sources, links: Mapping[Unit, Links]
 ) -> Iterator[Finding]:
-    for target in dict.fromkeys(unit.target for unit in project.units):
-        units = [unit for unit in project.units if unit.target == target]
+    for target in dict.fromkeys(name for unit in project.units for name in unit.libraries):
+        units = [unit for unit in project.units if target in unit.libraries]
         if not all(unit in links for unit in units):
             continue
         settled = {name for unit in units for name in links[unit].gives}
@@ -46,7 +47,7 @@ def check_linkage(
             for name, caller in links[unit].takes.items():
                 # A function that the project defines nowhere is another library's.
                 if name not in settled and (homes := _defined_in(name, sources)):
-                    yield _undefined(project, gates, sources, unit, name, caller, homes[0])
+                    yield _undefined(project, gates, sources, target, name, caller, homes[0])
                 settled.add(name)
 
 
@@ -60,7 +61,7 @@ def _undefined(
     project: Project,
     gates: Gates,
     sources: Sources,
-    unit: Unit,
+    target: str,
     name: str,
     caller: Function,
     home: Path,
@@ -73,12 +74,12 @@ def _undefined(
     home_name = project.name_of(home)
 
     message = f"{name} is called by {caller.name} ({project.name_of(file)}:{line}), but "
-    if any(other.path == home and other.target == unit.target for other in project.units):
+    if any(other.source == home and target in other.libraries for other in project.units):
         message += f"a condition in {home_name} removes its definition."
     else:
         closed = [gate for gate in gates.blocks if not gate.opened and home_name in gate.sources]
         why = f": the gate {closed[0].admits} is closed" if closed else ""
-        message += f"its source {home_name} is not compiled into {unit.target}{why}."
+        message += f"its source {home_name} is not compiled into {target}{why}."
     opened = [gate for gate in gates.blocks if gate.opened and tested & set(gate.macros)]
     if opened:
         macros = sorted({macro for gate in opened for macro in tested & set(gate.macros)})
@@ -87,8 +88,8 @@ def _undefined(
     return Finding(
         "undefined-function",
         "error",
-        f"{message} Importing {unit.target} would fail with an undefined symbol.",
+        f"{message} Importing {target} would fail with an undefined symbol.",
         f"Keep {project.arch} out of the gate that switches the call on, or compile {home_name}."
         if opened
-        else f"Compile the definition in {home_name} into {unit.target}, or guard the call.",
+        else f"Compile the definition in {home_name} into {target}, or guard the call.",
     )

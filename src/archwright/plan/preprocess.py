@@ -14,7 +14,8 @@ from pathlib import Path, PurePosixPath
 from archwright.core import process
 from archwright.core.errors import ArchwrightError
 from archwright.gpu.arch import Arch
-from archwright.plan.project import Project, Unit
+from archwright.plan.project import Project
+from archwright.plan.unit import Unit
 
 _SUFFIXES = {".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".inl", ".inc"}
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*include[ \t]*["<]([\w./+-]+)[">]', re.M)
@@ -44,7 +45,7 @@ class Sources:
     def written(self) -> dict[Path, str]:
         """The files in the top-level folders that hold units, and any generated unit."""
         source = self._project.source
-        paths = {unit.path for unit in self._project.units}
+        paths = {unit.source for unit in self._project.units}
         for top in {p.relative_to(source).parts[0] for p in paths if p.is_relative_to(source)}:
             folder = source / top
             paths.update(folder.rglob("*") if folder.is_dir() else source.iterdir())
@@ -63,7 +64,7 @@ class Sources:
             *(f"-D{macro}" for macro in self._predefined(unit, device)),
             *(option + value for option, value in unit.option_values("-D", "-U")),
             *(f"-I{folder}" for folder in (*own, self._empty)),
-            unit.path,
+            unit.source,
         ]
         # An #error, or a test of a macro from an outside header, is no reason to stop. GCC then
         # deletes a file named with -o, and mixes its complaints into a shared stream.

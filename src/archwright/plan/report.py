@@ -1,13 +1,14 @@
 """The plan: what would be compiled, what the gates skipped, the cost, and the findings."""
 
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, replace
 from typing import Any
 
 from archwright.core.findings import Finding, passes
 from archwright.gpu.arch import Arch
 from archwright.plan.estimate import Estimate
 from archwright.plan.gates import ArchList
-from archwright.plan.project import Unit
+from archwright.plan.unit import Unit
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Plan:
     def ok(self) -> bool:
         return passes(self.findings)
 
+    def with_findings(self, more: Iterable[Finding]) -> "Plan":
+        return replace(self, findings=(*self.findings, *more))
+
     def to_json(self) -> dict[str, Any]:
         return {
             "ok": self.ok,
@@ -38,6 +42,7 @@ class Plan:
                     "source": unit.name,
                     "sass": [str(arch) for arch in unit.sass],
                     "ptx": [str(arch) for arch in unit.ptx],
+                    "asked": unit.asked,
                     "cpu_seconds": unit.cost.seconds,
                     "peak_bytes": unit.cost.memory,
                 }

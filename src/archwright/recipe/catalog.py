@@ -1,6 +1,7 @@
 """Finds and loads the recipes and data of a release, whether ours or the user's."""
 
 import os
+import re
 from contextlib import suppress
 from pathlib import Path
 
@@ -45,9 +46,9 @@ def releases() -> list[str]:
 
 
 def parse_release(engine: str) -> Version:
-    """Parse `0.35.0`, `v0.35.0` or a wheel's version."""
+    """Parse `0.35.0`, `v0.35.0`, `vllm==0.35.0` or a wheel's version."""
     try:
-        return Version(Version(engine).public)
+        return Version(Version(re.sub(r"(?i)^\s*vllm\s*==", "", engine)).public)
     except InvalidVersion:
         raise InputError(
             f"{engine!r} is not a release", fix=f"Name one like 0.35.0, or `{CANARY}`."
@@ -76,21 +77,37 @@ def nearest_release_folder(engine: str, holding: str = RELEASE_FILE) -> Path:
     before = max((version for version in folders if version < wanted), default=None)
     after = min((version for version in folders if version > wanted), default=None)
     neighbours = [version for version in (before, after) if version]
-
-    def distance(version: Version) -> tuple[bool, int]:
-        same_major = version.major == wanted.major
-        return not same_major, abs(version.minor - wanted.minor) if same_major else 0
-
-    return folders[min(neighbours, key=distance)]
+    return folders[min(neighbours, key=lambda version: distance(version, wanted))]
 
 
-def read_release_data(model: type[M], release: str | Path | None, name: str) -> M | None:
-    """A data file of a release, such as `smoke.toml`; None if the release has no such file.
+def distance(version: Version, wanted: Version) -> tuple[bool, int]:
+    """How far apart two releases are. All those of another major version are equally far."""
+    same_major = version.major == wanted.major
+    return not same_major, abs(version.minor - wanted.minor) if same_major else 0
 
-    `release` is a version, or the folder that a recipe file belongs to.
+
+def release_file(release: str | Path | None, name: str, *, inherit: bool = True) -> Path | None:
+    """A data file of a release, such as `smoke.toml`: its own, or else the nearest release's.
+
+    `release` is a version, or the folder that a recipe file belongs to. Only a folder that is named
+    after a version inherits.
     """
     folder = release_folder(release, name) if isinstance(release, str) else release
-    return read_model(model, folder / name) if folder and (folder / name).is_file() else None
+    if folder and (folder / name).is_file():
+        return folder / name
+    version = release.name if isinstance(release, Path) else release
+    if inherit and version and _all_folders(name):
+        with suppress(InputError):
+            return nearest_release_folder(version, name) / name
+    return None
+
+
+def read_release_data(
+    model: type[M], release: str | Path | None, name: str, *, inherit: bool = True
+) -> M | None:
+    """The content of `release_file`; None if there is no such file."""
+    file = release_file(release, name, inherit=inherit)
+    return read_model(model, file) if file else None
 
 
 def recipes_of(engine: str) -> list[RecipeFile]:

@@ -57,7 +57,7 @@ class Custom(Model):
 
     source: Tree | None = None
     patches: tuple[Patch, ...] = ()
-    """The user's, and then the gating that was derived for the result, if it needed any."""
+    """Those of the recipe's that followed their code to another place, and then the user's."""
     externals: dict[Name, Tree] = Field(default_factory=dict)
     dropped: tuple[str, ...] = ()
     """The names of the recipe's patches that do not fit, and are left out."""
@@ -65,6 +65,11 @@ class Custom(Model):
     """The recipe as it was fitted to the source, if that changed it."""
     wheel_commit: Commit | None = None
     """The commit that `official` was built from, if it is not a release's wheel."""
+
+    @property
+    def lost(self) -> list[str]:
+        """The dropped patches, but for those that were rewritten and are among `patches`."""
+        return [name for name in self.dropped if all(name != each.name for each in self.patches)]
 
 
 class Lock(Model):

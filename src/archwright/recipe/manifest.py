@@ -58,6 +58,16 @@ class Manifest(Model):
     """What a rehearsal found that each of `models` needs, for those that models.toml lacks."""
     unreachable: tuple[re.Pattern[str], ...] = ()
     """Retargeting left a trap for kernels with such names, which the engine never launches."""
+    made_native: tuple[str, ...] = ()
+    """Sources that CMake would not have given machine code, so that their commands were changed."""
+
+    @property
+    def all_patches(self) -> tuple[Patch, ...]:
+        """The recipe's patches, and then those that the lock adds."""
+        return (
+            *self.patches,
+            *(self.lock.custom.patches if self.lock and self.lock.custom else ()),
+        )
 
     def to_bytes(self) -> bytes:
         return stable_json(self).encode() + b"\n"

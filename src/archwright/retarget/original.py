@@ -38,8 +38,8 @@ class Original:
     """The recipe for the GPU, if this is the very wheel that its lock pins."""
 
 
-def examine(wheel: Wheel, arch: Arch, folder: Path) -> Original:
-    """Unpacks the wheel's CUDA libraries under `folder`."""
+def examine(wheel: Wheel, arch: Arch, folder: Path, recipe: RecipeFile | None = None) -> Original:
+    """Unpacks the wheel's CUDA libraries under `folder`. `recipe` is a provisional one."""
     if f"{wheel.dist_info}/{FILE_NAME}" in wheel.members:
         raise InputError(
             f"archwright made {wheel.path.name}, so it has no PTX left to retarget",
@@ -57,6 +57,7 @@ def examine(wheel: Wheel, arch: Arch, folder: Path) -> Original:
     cpu = parse_cpu(cpus.pop())
     name, digest = canonicalize_name(wheel.name), sha256_file(wheel.path)
     recipes = catalog.recipes_of(version) if catalog.release_folder(version) else []
+    recipes = recipes or ([recipe] if recipe else [])
     recipes = [file for file in recipes if canonicalize_name(file.recipe.package) == name]
     recipe_file = _pinning([file.for_cpu(cpu) for file in recipes], arch, digest)
     official = recipe_file and recipe_file.lock().official

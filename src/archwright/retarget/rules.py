@@ -6,6 +6,7 @@ from pathlib import Path
 
 from archwright.check.audit.kernels import OnGpus
 from archwright.core import progress
+from archwright.core.errors import InputError
 from archwright.core.findings import Finding
 from archwright.core.models import Model
 from archwright.gpu.arch import Arch
@@ -38,6 +39,8 @@ class Fault(PtxRule):
 
 class Rules(Model):
     format: int = 1
+    same_as: str | None = None
+    """A release whose rules have been checked to hold for this one too."""
     unreachable: tuple[Unreachable, ...] = ()
     """Kernels that the engine never launches on `gpus`."""
     faults: tuple[Fault, ...] = ()
@@ -71,4 +74,10 @@ class Rules(Model):
 
 
 def read_rules(release_folder: Path | None) -> Rules:
-    return read_release_data(Rules, release_folder, FILE_NAME) or Rules()
+    """A release inherits no rules unasked, since a wrong one turns a needed kernel into a trap."""
+    own = read_release_data(Rules, release_folder, FILE_NAME, inherit=False) or Rules()
+    if not own.same_as:
+        return own
+    if not (other := read_release_data(Rules, own.same_as, FILE_NAME, inherit=False)):
+        raise InputError(f"{release_folder}/{FILE_NAME}: {own.same_as} has no such file")
+    return Rules(unreachable=other.unreachable + own.unreachable, faults=other.faults + own.faults)

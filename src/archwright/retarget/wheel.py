@@ -20,6 +20,7 @@ from archwright.core.machine import Cpu, host_cpu
 from archwright.core.scheduler import Scheduler
 from archwright.gpu.arch import Arch
 from archwright.gpu.catalog import Gpu
+from archwright.recipe.loading import RecipeFile
 from archwright.recipe.manifest import Manifest
 from archwright.retarget import assembler as assemblers
 from archwright.retarget import repacking
@@ -54,6 +55,8 @@ class Job:
     models: tuple[str, ...] = ()
     toolkit: Path | None = None
     """A CUDA toolkit on this machine, to use in place of a downloaded one."""
+    recipe: RecipeFile | None = None
+    """The provisional recipe of a release that has none, which gives the wheel a lock and fixes."""
 
 
 @dataclass(frozen=True)
@@ -72,7 +75,7 @@ def retarget_wheel(job: Job, out: Path, scheduler: Scheduler) -> RetargetedWheel
     """Write the wheel into the folder `out`, and audit it. It stays there even if that fails."""
     with Wheel(job.source) as wheel, _work_folder(job) as folder:
         with progress.step(f"Reading {job.source.name}"):
-            original = examine(wheel, job.arch, folder)
+            original = examine(wheel, job.arch, folder, job.recipe)
             selection = _selection(job, original)
             plans = {
                 name: plan_library(path, job.arch, _keep(selection, name), name)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
-from archwright.builder.new_release import find_or_start
+from archwright.builder.new_release import find_or_start, recipe_for_wheel
 from archwright.builder.pipeline import build_wheel
 from archwright.builder.preflight import disk_needed
 from archwright.builder.request import request_for
@@ -167,7 +167,8 @@ def _other_ways(
         ways.append(Way(text, Expense(_missing([official]), size * 3, 120), lambda: official))
 
     def retargeted() -> Path | None:
-        job = Job(obtain(official), target.gpu, arch, (host_cpu(),))
+        source, cpu = obtain(official), host_cpu()
+        job = Job(source, target.gpu, arch, (cpu,), recipe=recipe_for_wheel(source, arch, cpu))
         made = retarget_wheel(job, query.folder, scheduler)
         write_attestations(made.path)
         return made.path

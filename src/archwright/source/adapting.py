@@ -11,7 +11,7 @@ from archwright.core.text import listed
 from archwright.recipe.model import External, Project, Recipe
 from archwright.recipe.requirements import name_of
 from archwright.recipe.resolving import resolve_wheels
-from archwright.source.cmake_text import LISTS, targets_of
+from archwright.source.cmake_text import LISTS, commands_of, targets_of
 from archwright.source.custom.external_pins import new_external_files
 from archwright.source.prepare import official_files
 from archwright.store.index import Platform
@@ -43,10 +43,12 @@ def with_wheel(recipe: Recipe, source: Path, wheel: Pin) -> Recipe:
     official = official_files(wheel)
     paths = (path for path in (official / recipe.package).rglob("*") if path.is_file())
     shipped = sorted(str(path.relative_to(official)) for path in paths)
+    named, suffix = _own_words(recipe, source), ".abi3.so"
     own = {
         name: path
-        for name in targets_of(source / LISTS)
-        if (path := f"{recipe.package}/{name}.abi3.so") in shipped
+        for path in shipped
+        if (name := path.removeprefix(f"{recipe.package}/").removesuffix(suffix)) in named
+        and path.endswith(suffix)
     }
     if not own:
         raise InputError(f"{wheel.file} has none of the extensions that this source defines")
@@ -75,10 +77,11 @@ def with_wheel(recipe: Recipe, source: Path, wheel: Pin) -> Recipe:
 
 def with_new_targets(recipe: Recipe, release: Path, source: Path) -> Recipe:
     """`recipe`, also building the extensions that `source` has added for NVIDIA's GPUs."""
-    known = {*targets_of(release / LISTS), *recipe.targets}
+    ours = recipe.project.targets
+    known = {*targets_of(release / LISTS, ours), *recipe.targets}
     added = [
         name
-        for name in targets_of(source / LISTS)
+        for name in targets_of(source / LISTS, ours)
         if name not in known and not re.search("rocm|hip|cpu|xpu", name, re.I)
     ]
     if not added:
@@ -93,6 +96,15 @@ def describe_external(source: Path, cmake: str) -> External:
     variable = re.search(r"ENV\{(\w+_SRC_DIR)\}", (source / cmake).read_text(errors="replace"))
     targets = tuple(targets_of(source / cmake))
     return External(cmake=cmake, variable=variable[1] if variable else None, targets=targets)
+
+
+def _own_words(recipe: Recipe, source: Path) -> set[str]:
+    """Every argument in the engine's CMake files, but for those of its external projects."""
+    external = {each.cmake for each in recipe.externals.values()}
+    external |= {*new_external_files(recipe, source).values()}
+    files = (*source.rglob(LISTS), *source.rglob("*.cmake"))
+    own = (file for file in files if str(file.relative_to(source)) not in external)
+    return {word for file in own for command in commands_of(file) for word in command.arguments}
 
 
 def _under(name: str, paths: Sequence[str]) -> bool:

@@ -1,11 +1,9 @@
 """Reads a CMake file as it is written, without running it."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-
-from archwright.gpu.arch import Arch
 
 LISTS = "CMakeLists.txt"
 
@@ -14,7 +12,7 @@ _TOKEN = re.compile(
     | "(?:\\.|[^"\\])*" | [()] | (?:\\.|[^\s()"\#\\])+""",
     re.S | re.X,
 )
-_ARCH = re.compile(r"(\d{1,2})\.(\d)([af]?)(?:\+PTX)?")
+_DEFINES_TARGET = re.compile(r"define_\w*extension_target|add_custom_target")
 
 
 @dataclass(frozen=True)
@@ -44,22 +42,19 @@ def parse_commands(text: str) -> Iterator[Command]:
             counted = token.start()
 
 
-def architectures_in(text: str) -> list[Arch]:
-    """From a list such as `8.0+PTX;12.0f`."""
-    return [Arch(int(a), int(b), suffix) for a, b, suffix in _ARCH.findall(text)]
-
-
 def commands_of(file: Path) -> list[Command]:
     """The commands of a file; none if there is no such file."""
     return list(parse_commands(file.read_text(errors="replace"))) if file.is_file() else []
 
 
-def targets_of(file: Path) -> list[str]:
-    """The extensions and custom targets that a file defines under plain names."""
+def targets_of(file: Path, known: Container[str] = ()) -> list[str]:
+    """The targets that a file defines: by the commands that define `known`, or by vLLM's own."""
+    commands = [command for command in commands_of(file) if command.arguments]
+    first = {command.arguments[0]: command.name for command in reversed(commands)}
+    defining = {first[name] for name in first if name in known} - {"set"}
     names = (
         command.arguments[0]
-        for command in commands_of(file)
-        if re.fullmatch(r"define_\w*extension_target|add_custom_target", command.name)
-        and command.arguments
+        for command in commands
+        if command.name in defining or _DEFINES_TARGET.fullmatch(command.name)
     )
     return [name for name in dict.fromkeys(names) if name.isidentifier()]

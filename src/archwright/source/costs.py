@@ -9,6 +9,7 @@ from archwright.core.errors import InputError
 from archwright.core.files import write_atomically
 from archwright.core.models import Model, read_model
 from archwright.core.scheduler import Cost
+from archwright.recipe.catalog import release_file
 from archwright.recipe.model import Recipe
 from archwright.store import cache
 
@@ -41,14 +42,22 @@ def measured_costs(recipe: Recipe) -> dict[str, Cost]:
         return {}
 
 
+def recorded_costs(release_folder: Path) -> dict[str, Cost]:
+    """The costs that the release, or else the nearest one, was shipped with."""
+    file = release_file(release_folder, "costs.toml")
+    return read_costs(file) if file else {}
+
+
 def known_costs(recipe: Recipe, release_folder: Path) -> dict[str, Cost]:
     """The release's recorded costs, overlaid by what this machine has measured."""
-    return read_costs(release_folder / "costs.toml") | measured_costs(recipe)
+    return recorded_costs(release_folder) | measured_costs(recipe)
 
 
 def cost_of(name: str, known: Mapping[str, Cost]) -> Cost:
-    if name in known:
-        return Cost(known[name].seconds, int(known[name].memory * _HEADROOM))
+    """The cost of this file, or of one of that name in another folder, or else a guess."""
+    namesakes = (cost for other, cost in known.items() if Path(other).name == Path(name).name)
+    if cost := known.get(name) or max(namesakes, key=lambda each: each.memory, default=None):
+        return Cost(cost.seconds, int(cost.memory * _HEADROOM))
     if name.endswith(".cu") and _LIKELY_HEAVY.search(name):
         return Cost(150, 8 * 10**9)
     return Cost(30, 10**9)

@@ -1,13 +1,16 @@
 """Applies a recipe's patches to another source than their own, and says how each fared."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
+from archwright.core.text import listed
 from archwright.recipe.patch import Patch
 from archwright.source.custom.repair import repair_patch
 from archwright.source.diffs import parse_patch
+from archwright.source.following import follow_code
 from archwright.source.patch_header import Kind, read_header
 from archwright.source.patching import PatchError, apply_patch, is_applied, read_file, write_files
 
@@ -15,8 +18,8 @@ Applier = Callable[[Sequence[Patch], Path], tuple[Patch, ...]]
 
 _LOSS: dict[Kind, str] = {
     "needed": "The recipe needs it.",
-    "gating": "The gates are derived from the source instead.",
-    "fix": "The fault that it fixes may remain.",
+    "gating": "The compile commands are changed instead.",
+    "fix": "A rehearsal says whether the fault that it fixes remains.",
     "speed": "It only saves compile time.",
     "models": "Only --models needs it.",
 }
@@ -25,9 +28,11 @@ _LOSS: dict[Kind, str] = {
 @dataclass(frozen=True)
 class Trial:
     patch: str
-    result: Literal["applies", "already upstream", "dropped", "needs work", "derived"]
+    result: Literal["applies", "already upstream", "dropped", "needs work"]
     """`needs work` is a needed patch that does not fit; `dropped` is any other."""
     detail: str = ""
+    moved: Patch | None = None
+    """The patch as it was applied, if it had to follow its code to another place."""
 
     @property
     def holds(self) -> bool:
@@ -39,9 +44,15 @@ class Trial:
 
 
 def fit_patches(
-    patches: Sequence[Patch], source: Path, refused: Mapping[str, str] | None = None
+    patches: Sequence[Patch],
+    source: Path,
+    refused: Mapping[str, str] | None = None,
+    on_moving: Callable[[Patch], None] = lambda _: None,
 ) -> list[Trial]:
-    """Apply each patch that fits `source`. `refused` gives reasons to leave some out."""
+    """Apply each patch that fits `source`. `refused` gives reasons to leave some out.
+
+    `on_moving` is given each patch that has followed its code, before it is applied.
+    """
     trials: dict[str, Trial] = {}
     for patch in patches:
         if is_applied(patch, source):
@@ -56,6 +67,12 @@ def fit_patches(
             try:
                 apply_patch(patch, source)
             except PatchError as error:
+                if moved := follow_code(patch, source):
+                    on_moving(moved)
+                    apply_patch(moved, source)
+                    place = f"its code is now in {listed(sorted(_files(moved)))}"
+                    trials[patch.name] = Trial(patch.name, "applies", place, moved)
+                    continue
                 reason = "it does not apply to " + error.message.partition(" apply to ")[2]
         trials[patch.name] = (
             Trial(
@@ -78,16 +95,16 @@ def fit_beneath(
     that makes its premise false.
     """
     touched = {name for patch in theirs for name in _files(repair_patch(patch, source))}
-    overlapping = [
-        patch.name
-        for patch in reversed(ours)
-        if read_header(patch).kind != "needed" and touched & _files(patch)
-    ]
+    places = {patch.name: _files(patch) for patch in ours}
     before = {name: read_file(source, name) for name in touched.union(*map(_files, ours))}
+
+    def remember(moved: Patch) -> None:
+        places[moved.name] = _files(moved)
+        before.update({name: read_file(source, name) for name in _files(moved) - {*before}})
 
     def attempt(refused: Mapping[str, str]) -> tuple[list[Trial], tuple[Patch, ...]]:
         write_files(before, source)
-        trials, added = fit_patches(ours, source, refused), apply(theirs, source)
+        trials, added = fit_patches(ours, source, refused, remember), apply(theirs, source)
         broken = {
             patch.name: reason
             for patch, trial in zip(ours, trials, strict=True)
@@ -95,13 +112,18 @@ def fit_beneath(
         }
         return attempt({**refused, **broken}) if broken else (trials, added)
 
-    failures = []
-    for aside in ([], *([name] for name in overlapping), overlapping):
-        try:
-            return attempt(dict.fromkeys(aside, "your patch changes the same lines"))
-        except PatchError as error:
-            failures.append(error)
-    raise failures[0]
+    try:
+        return attempt({})
+    except PatchError:
+        overlapping = [
+            patch.name
+            for patch in reversed(ours)
+            if read_header(patch).kind != "needed" and touched & places[patch.name]
+        ]
+        for aside in (*([name] for name in overlapping), overlapping):
+            with suppress(PatchError):
+                return attempt(dict.fromkeys(aside, "your patch changes the same lines"))
+        raise
 
 
 def _files(patch: Patch) -> set[str]:

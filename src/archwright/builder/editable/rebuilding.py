@@ -15,7 +15,6 @@ from archwright.core.files import digest_of, remove, staged
 from archwright.core.scheduler import Scheduler
 from archwright.environment.layout import Runtime, locked
 from archwright.plan.configure import Workspace, configure, fill_workspace, with_units
-from archwright.recipe.lock import Custom
 from archwright.recipe.manifest import require_manifest
 from archwright.recipe.patch import Patch
 from archwright.source.diffs import parse_patch
@@ -33,11 +32,6 @@ def _workspace(runtime: Runtime, state: State) -> Workspace:
     return Workspace(recipe, lock, ensure_toolchain(recipe, lock), root, state.release_folder)
 
 
-def _patches(runtime: Runtime) -> list[Patch]:
-    manifest = require_manifest(dist_info_of(runtime))
-    return [*manifest.patches, *((manifest.lock and manifest.lock.custom) or Custom()).patches]
-
-
 def prepare(runtime: Runtime, state: State) -> None:
     """Start the workspace again, from the source that the installed engine was built from."""
     fill_workspace(_workspace(runtime, state), require_manifest(dist_info_of(runtime)).patches)
@@ -45,7 +39,8 @@ def prepare(runtime: Runtime, state: State) -> None:
 
 def sync(runtime: Runtime, state: State) -> bool:
     """Copy the checkout's C++ into the workspace, patched. False if a whole build is needed."""
-    space, patches = _workspace(runtime, state), _patches(runtime)
+    space = _workspace(runtime, state)
+    patches = require_manifest(dist_info_of(runtime)).all_patches
     if not space.source.is_dir() or state.setup != setup_digest(space.recipe, state.checkout):
         progress.note("the build's own files have changed, so the engine is built again")
         return False

@@ -117,7 +117,7 @@ class _EngineJudge:
     def is_inherited(self, verdict: FamilyVerdict) -> bool:
         """Whether its traps are those of the release's own PTX, which no ptxas can cure."""
         manifest = self.package.manifest
-        from_ptx = (manifest and manifest.made_by == "retarget") or all(
+        from_ptx = (manifest and (manifest.made_by == "retarget" or manifest.made_native)) or all(
             member.placement.state == "jit" for member in verdict.broken
         )
         return from_ptx and matches(verdict.family.ptx_traps, self.machine.gpu.capability)

@@ -2,7 +2,6 @@
 
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 import click
 
@@ -15,6 +14,7 @@ from archwright.core.errors import InputError
 from archwright.core.machine import parse_cpu
 from archwright.plan import check_plan
 from archwright.plan.configure import configure, workspace
+from archwright.plan.generation import check_generation
 from archwright.recipe import catalog
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.lock import write_lock
@@ -101,7 +101,10 @@ def _start(started: Started, arch: str | None, cpu: str | None, as_json: bool) -
     lock_all(_for_cpus(files, cpu))
     (file, *_) = _for_cpus([catalog.choose(files, arch) if arch else files[0]], cpu)
     with workspace(file.recipe, file.lock(), file.patches(), started.folder, "plan") as space:
-        plan = check_plan(configure(space))
+        configured = configure(space)
+        plan = check_plan(configured).with_findings(check_generation(configured))
+
+    trials = [{"patch": t.patch, "result": t.result, "detail": t.detail} for t in started.patches]
 
     def show() -> None:
         say(f"Recipes for {file.recipe.engine}, started from {started.based_on}: {started.folder}")
@@ -109,9 +112,11 @@ def _start(started: Started, arch: str | None, cpu: str | None, as_json: bool) -
         pins = ((name, ", ".join(tags)) for name, tags in started.externals.items())
         show_table(("external", "pinned at"), pins)
         say()
-        show_table(("patch", "result", ""), (asdict(trial).values() for trial in started.patches))
+        show_table(("patch", "result", ""), (trial.values() for trial in trials))
         say()
         show_plan(plan)
+        if not plan.ok:
+            say(f"The recipes cannot be built until patches in {started.folder} cure these errors.")
 
-    result: dict[str, Any] = {"ok": plan.ok, **asdict(started), "plan": plan.to_json()}
+    result = {"ok": plan.ok, **asdict(started), "patches": trials, "plan": plan.to_json()}
     finish(result, as_json, show, ok=plan.ok)

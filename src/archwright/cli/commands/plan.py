@@ -16,6 +16,7 @@ from archwright.cli.source_options import engine_refs, source_options
 from archwright.core.scheduler import Scheduler
 from archwright.plan import check_plan
 from archwright.plan.configure import configure, workspace
+from archwright.plan.generation import check_generation
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.lock import Custom
 from archwright.recipe.patch import patches_digest
@@ -55,15 +56,16 @@ def command(
     request = request_to_plan(file, models, changes=changes, rehearsed=rehearsed)
     recipe, lock, custom = request.recipe, request.lock, request.lock.custom or Custom()
     with workspace(recipe, lock, request.patches, request.release_folder, "plan") as space:
-        configured = configure(space, request.defines)
+        configured = configure(space, request.defines, as_published=no_patches)
         plan = check_plan(configured, scheduler)
         to_compile = Compiler(configured, scheduler).missing(configured.units)
+        plan = plan.with_findings(check_generation(configured, request.defines))
     result = {
         **plan.to_json(),
         "engine": recipe.engine,
         "cpu": recipe.cpu,
         "patches": [patch.name for patch in (*request.patches, *custom.patches)],
-        "dropped_patches": custom.dropped,
+        "dropped_patches": custom.lost,
         "patches_digest": patches_digest(request.patches),
         "lock_digest": lock.digest,
         "custom": lock.custom is not None,

@@ -6,6 +6,7 @@ from typing import Any
 import click
 
 from archwright.cli.output import finish, json_option, say, show_table
+from archwright.core.resources import data_folder
 from archwright.gpu.catalog import gpus_for
 from archwright.recipe.catalog import all_recipes
 from archwright.recipe.loading import RecipeFile
@@ -14,13 +15,20 @@ from archwright.recipe.schema import recipe_reference, recipe_schema
 _COLUMNS = ("engine", "arch", "cpu", "torch", "cuda", "status", "gpus")
 
 
+def _status(file: RecipeFile) -> str:
+    """Our own recipes are all planned before they are shipped; nothing is known of another's."""
+    if file.recipe.planned_only:
+        return "plan only"
+    return "buildable" if file.path.is_relative_to(data_folder("recipes").resolve()) else "untested"
+
+
 def _row(file: RecipeFile) -> dict[str, Any]:
     recipe = file.recipe
     fields = {"engine", "arch", "cpu", "python", "torch", "triton", "cuda", "revision", "patches"}
     return {
         **recipe.model_dump(mode="json", include=fields),
         "version": recipe.version(),
-        "status": "plan only" if recipe.planned_only else "buildable",
+        "status": _status(file),
         "gpus": [gpu.id for gpu in gpus_for(recipe.target) if recipe.cpu in gpu.cpus],
         "file": file.path,
     }

@@ -5,6 +5,7 @@ from pathlib import Path
 
 import click
 
+from archwright.builder.new_release import recipe_for_wheel
 from archwright.cli.audit_report import show_audit
 from archwright.cli.options import (
     download_options,
@@ -17,7 +18,9 @@ from archwright.cli.sharing_options import sharing_options
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import format_size
 from archwright.gpu.target import choose_target
+from archwright.recipe.catalog import parse_release
 from archwright.retarget.wheel import Job, RetargetedWheel, retarget_wheel
+from archwright.store import cache
 from archwright.wheels.attestations import write_attestations
 from archwright.wheels.named import locate
 
@@ -39,7 +42,8 @@ def _show(made: RetargetedWheel, seconds: float) -> None:
 
 
 @click.command("retarget")
-@click.argument("target")
+@click.argument("target", required=False)
+@click.option("--engine", help="The vLLM release, in place of TARGET.")
 @click.option("--gpu", help="gb10, thor, b200, b300, rtx5090, h100, ...  [default: this machine's]")
 @click.option("--arch", help="Any architecture instead of a GPU, such as 12.0f or sm_89.")
 @click.option("--cpu", help="aarch64 or x86_64.  [default: the one beside that GPU]")
@@ -55,7 +59,8 @@ def _show(made: RetargetedWheel, seconds: float) -> None:
 @sharing_options
 @json_option
 def command(
-    target: str,
+    target: str | None,
+    engine: str | None,
     gpu: str | None,
     arch: str | None,
     cpu: str | None,
@@ -67,16 +72,22 @@ def command(
 ) -> None:
     """Make a native wheel from an official one, with no C++ compile. Run it again to resume.
 
-    TARGET is a wheel, or a requirement such as vllm==0.35.0, which is downloaded.
+    TARGET is a wheel, or a requirement such as vllm==0.36.0, which is downloaded.
 
     \b
     Example:
-      archwright retarget vllm==0.35.0 --gpu gb10
+      archwright retarget vllm==0.36.0 --gpu gb10
+      archwright retarget --engine 0.35.0 --gpu gb10
     """
     started = time.monotonic()
+    if (target is None) == (engine is None):
+        raise click.UsageError("give either a TARGET, such as vllm==0.36.0, or --engine RELEASE")
     chosen = choose_target(gpu, arch, cpu=cpu)
-    source = locate(target, chosen.cpus[0])
-    job = Job(source, chosen.gpu, chosen.native_arch, chosen.cpus, models, toolkit)
+    typed = f"vllm=={parse_release(str(engine))}" if target is None else target
+    source = locate(typed, chosen.cpus[0])
+    downloaded = source.is_relative_to(cache.cache_root())
+    recipe = recipe_for_wheel(source, chosen.native_arch, chosen.cpus[0]) if downloaded else None
+    job = Job(source, chosen.gpu, chosen.native_arch, chosen.cpus, models, toolkit, recipe)
     made = retarget_wheel(job, out, scheduler)
     attestations = write_attestations(made.path)
     seconds, costs = time.monotonic() - started, scheduler.measured.values()

@@ -13,7 +13,6 @@ from archwright.core.files import MAX_TEXT_BYTES, decode_text
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.patch import Patch, patch_from, read_patch
 from archwright.source.custom.repair import repair_patch
-from archwright.source.gating import derive_gating
 from archwright.source.patch_fitting import fit_beneath
 from archwright.source.patching import PatchError, apply_patch, is_among, is_applied
 from archwright.store import downloads, mirrors, network
@@ -72,20 +71,16 @@ def apply_patches(patches: Sequence[Patch], source: Path) -> tuple[Patch, ...]:
 def patch_source(
     file: RecipeFile, theirs: Sequence[Patch], source: Path
 ) -> tuple[tuple[Patch, ...], tuple[str, ...]]:
-    """Apply the recipe's patches that fit, then `theirs`, then any gating that is still needed.
+    """Apply the recipe's patches that fit, and then `theirs`.
 
-    Returns the patches that come after the recipe's, and the names of the recipe's that do not fit.
+    Returns the patches that come after the recipe's, and the names of the recipe's that do not fit
+    as they are written. One that followed its code is in both.
     """
     trials, added = fit_beneath(file.patches(), theirs, source, apply_patches)
     for trial in trials:
         if trial.result == "needs work":
             raise PatchError(f"{trial.patch} cannot be used with your source: {trial.detail}")
-        if trial.result != "applies":
+        if trial.result != "applies" or trial.moved:
             progress.note(str(trial))
-    # A recipe without patches asks for the source as it was published.
-    recipe = file.recipe
-    if file.patch_files and (gating := derive_gating(source, [recipe.target], recipe.cuda)):
-        apply_patch(gating, source)
-        progress.note(f"{gating.name}: derived from your source")
-        added += (gating,)
-    return added, tuple(trial.patch for trial in trials if not trial.holds)
+    moved = (trial.moved for trial in trials if trial.moved)
+    return (*moved, *added), tuple(each.patch for each in trials if each.moved or not each.holds)
