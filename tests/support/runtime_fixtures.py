@@ -1,10 +1,11 @@
-import os
 import shutil
 from types import SimpleNamespace
 
 import pytest
 
 from archwright.environment.install import install
+from archwright.serve.endpoint import Endpoint
+from archwright.serve.supervisor import Exit
 from archwright.store import cache
 from support.gpus import SPARK, plug_in
 from support.runtimes import make_locked_set
@@ -46,10 +47,12 @@ def started(locked_set, tmp_path, monkeypatch):
     shutil.rmtree(cache.area("rehearsals"))
     plug_in(monkeypatch, SPARK)
 
-    def execve(_, words, variables):
+    def supervise(words, variables, *_):
         commands.append(SimpleNamespace(words=tuple(words), variables=variables))
+        return Exit(0, was_asked=True, was_ready=True)
 
-    monkeypatch.setattr(os, "execve", execve)
+    monkeypatch.setattr("archwright.serve.running.supervise", supervise)
+    monkeypatch.setattr(Endpoint, "require_free", lambda _: None)
     return commands
 
 

@@ -66,7 +66,7 @@ def _explain(error: OSError) -> ArchwrightError:
 
 
 def invoke(arguments: Sequence[str]) -> int:
-    """Run a command line and return its exit status."""
+    """Run a command line and return its exit status, or minus the signal that ended its server."""
     as_json = "--json" in itertools.takewhile(lambda word: word != "--", arguments)
     try:
         with reporter.reporting():
@@ -107,4 +107,9 @@ def main() -> NoReturn:
         except OSError:
             # Python would try again as it exits, print the error and change the status to 120.
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
-    sys.exit(status)
+    if -status in (signal.SIGHUP, signal.SIGINT, signal.SIGKILL, signal.SIGTERM):
+        # The server died of this signal, so we do too. Others would dump our core.
+        with suppress(OSError):
+            signal.signal(-status, signal.SIG_DFL)
+        signal.raise_signal(-status)
+    sys.exit(status if status >= 0 else 128 - status)

@@ -1,16 +1,18 @@
-"""Shows what `serve` is about to do: the set-up, which it asks for, and the settings."""
+"""Shows what `serve` does: the set-up, which it asks for, the settings, and a server's death."""
 
 import shlex
 import sys
 
 import click
 
+from archwright.cli.diagnosis import show_diagnosis
 from archwright.cli.output import duration, say
 from archwright.cli.rehearsal_report import prediction_lines
 from archwright.core.text import format_size, listed
 from archwright.engine.arguments import masked
 from archwright.rehearse.report import short_module_name
 from archwright.serve.launch import Launch
+from archwright.serve.running import Ended
 from archwright.serve.setup import BYTES_PER_SECOND, Expense, SetupPlan
 
 
@@ -68,3 +70,12 @@ def explain(launch: Launch) -> None:
             f"A first start compiles FlashInfer's {names}, an estimated {cost} of CPU.", stderr=True
         )
         say(f"{warm} does that ahead, on all cores.", stderr=True)
+
+
+def show_end(ended: Ended) -> None:
+    if ended.diagnosis:
+        say(stderr=True)
+        show_diagnosis(ended.diagnosis, stderr=True)
+    for label, text in {"error": ended.death, "log": ended.log}.items():
+        if text:
+            say(f"{label}: {text}", stderr=True)

@@ -86,7 +86,7 @@ def _pipe() -> int:
     return writing
 
 
-# The fork makes it nobody's child, so that a server that replaces archwright inherits none.
+# The fork makes it nobody's child, so that archwright need not wait for it.
 if __name__ == "__main__" and not os.fork():
     held: set[int] = set()
     for number in map(int, sys.stdin):

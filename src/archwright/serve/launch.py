@@ -6,13 +6,14 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import host_cpu
 from archwright.core.secrets import mask
 from archwright.core.text import listed
-from archwright.engine.arguments import Words, masked
+from archwright.engine.arguments import Words, masked, options_in
 from archwright.engine.request import ModelRequest, read_request
 from archwright.engine.rules import settings_release
 from archwright.engine.settings import ServerSettings, choose_settings
@@ -31,6 +32,7 @@ from archwright.rehearse.served import Effort
 from archwright.serve import nodes
 from archwright.serve.caches import prepare_caches, require_weights_cache
 from archwright.serve.choosing import Choice, Chooser, refusal
+from archwright.serve.endpoint import Endpoint, endpoint_of
 from archwright.serve.setup import SetupPlan
 from archwright.store import downloads
 from archwright.warm.modules import keep_modules
@@ -69,6 +71,14 @@ class Launch:
         return program, "serve", model, *self.settings.arguments
 
     @property
+    def options(self) -> dict[str, Any]:
+        return options_in(self.settings.arguments)
+
+    @property
+    def endpoint(self) -> Endpoint | None:
+        return endpoint_of(self.options)
+
+    @property
     def shown(self) -> str:
         """The command for a shell, with every secret hidden."""
         variables = (f"{name}={shlex.quote(text)}" for name, text in self.variables.items())
@@ -90,6 +100,9 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
         )
     if node:
         request = replace(request, required=node.options(request))
+    endpoint = endpoint_of({**request.required, **request.options})
+    if endpoint and not (options.dry_run or options.force):
+        endpoint.require_free()
     weights = WeightDownload(request)
     if not options.dry_run and weights.folder:
         require_weights_cache(weights.folder, {model.name for model, _ in weights.missing})

@@ -11,9 +11,10 @@ import click
 from archwright.cli.build_report import explained
 from archwright.cli.options import download_options, engine_option, venv_option
 from archwright.cli.output import finish, json_option, say
-from archwright.cli.serve_report import ask_for_setup, explain
+from archwright.cli.serve_report import ask_for_setup, explain, show_end
 from archwright.engine.arguments import masked
 from archwright.serve.launch import ServeOptions, prepare_launch
+from archwright.serve.running import run_server
 from archwright.wheels.choose import WheelQuery
 
 
@@ -85,4 +86,5 @@ def command(
         sys.stdout.flush()
         if as_json:
             os.dup2(2, 1)
-        os.execve(launch.command[0], launch.command, os.environ | launch.variables)
+        show_end(ended := run_server(launch, partial(say, stderr=True)))
+        raise click.exceptions.Exit(ended.status)
