@@ -6,6 +6,7 @@
 # It needs iproute2 and curl, but not root. The namespaces reach nothing outside.
 set -eu
 if [ "${1:-}" != inside ]; then
+  python "$(dirname "$0")/virtual_spark.py" "$1" true # It downloads what it needs.
   exec unshare --user --map-root-user --net --pid --fork --kill-child --mount-proc sh "$0" inside "$@"
 fi
 shift
@@ -19,7 +20,9 @@ ip link add link1 type veth peer name link2 netns $holder
 printf 'address add 192.168.100.1/24 dev link1\nlink set link1 up\nlink set lo up\n' | ip -batch -
 printf 'address add 192.168.100.2/24 dev link2\nlink set link2 up\nlink set lo up\n' | $second ip -batch -
 
-set -- python "$(dirname "$0")/virtual_spark.py" "$@" --nodes 192.168.100.1,192.168.100.2
+driver=$1
+shift
+set -- python "$(dirname "$0")/virtual_spark.py" "$driver" archwright serve "$@" --nodes 192.168.100.1,192.168.100.2
 $second "$@" &
 worker=$!
 "$@" &
