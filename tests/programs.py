@@ -23,6 +23,7 @@ from archwright.toolchain.conda import install_conda
 
 CONDA_FORGE = {
     "bubblewrap": "bwrap",
+    "curl": "curl",
     "gxx 14.*": "gcc g++ cc c++ ar as ld nm objcopy objdump readelf strip",
     "jq": "jq",
     "openssl": "openssl",

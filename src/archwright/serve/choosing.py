@@ -175,6 +175,10 @@ class Chooser:
         return None
 
 
+class RefusedModelError(ArchwrightError):
+    """The model failed its rehearsal."""
+
+
 class _NoBetterWheelError(ArchwrightError):
     """The model failed its rehearsal on every wheel that could be had."""
 
@@ -205,4 +209,4 @@ def refusal(result: Rehearsal, gpu: Gpu) -> ArchwrightError:
     else:
         fix = f"It passes a rehearsal with {shlex.join(words)}." if words else result.fix or ""
     fix = f"{fix} To try anyway, pass --force.".strip()
-    return ArchwrightError(_failure(result, gpu), fix=fix, log=Path(result.log))
+    return RefusedModelError(_failure(result, gpu), fix=fix, log=Path(result.log))

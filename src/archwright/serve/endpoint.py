@@ -14,7 +14,7 @@ import psutil
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.engine.settings import LOOPBACK
 
-_USUAL_PORT = 8000
+USUAL_PORT = 8000
 _EVERYWHERE = {"0.0.0.0": LOOPBACK, "::": "::1"}
 
 
@@ -28,6 +28,11 @@ class Endpoint:
 
     def __str__(self) -> str:
         return f"unix:{self.file}" if self.file else self._url(self.host)
+
+    @property
+    def claim(self) -> str:
+        """What two servers cannot both have."""
+        return str(Path(self.file).absolute()) if self.file else f"port {self.port}"
 
     @property
     def local_url(self) -> str:
@@ -59,7 +64,7 @@ class Endpoint:
         if taken:
             other = "--uds" if self.file else f"--port, such as {self.port % 65535 + 1}"
             raise InputError(
-                f"{self.file or f'port {self.port}'} is already in use",
+                f"{self.claim} is already in use",
                 fix=f"Stop the program that has it, or pass another {other}.",
             )
 
@@ -129,7 +134,7 @@ def endpoint_of(options: Mapping[str, Any]) -> Endpoint | None:
     """None for a server that takes no requests, or whose port Linux will choose."""
     if options.get("headless"):
         return None
-    port = str(options.get("port", _USUAL_PORT)).strip()
+    port = str(options.get("port", USUAL_PORT)).strip()
     if not (port.isdecimal() and len(port) < 6 and int(port) < 65536):
         raise InputError(f"--port must be a number up to 65535, not {port[:40]!r}")
     secure = options.get("ssl-certfile")

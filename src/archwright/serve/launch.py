@@ -52,6 +52,10 @@ class ServeOptions:
     fresh: bool = False
     dry_run: bool = False
     """Download no weights, and change no environment."""
+    for_service: bool = field(default=False, kw_only=True)
+    """A service will do the start, and meet the other machines."""
+    replacing: bool = field(default=False, kw_only=True)
+    """The server's predecessor still holds the port and the memory, and will give them up."""
 
 
 @dataclass(frozen=True)
@@ -101,7 +105,7 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
     if node:
         request = replace(request, required=node.options(request))
     endpoint = endpoint_of({**request.required, **request.options})
-    if endpoint and not (options.dry_run or options.force):
+    if endpoint and not (options.dry_run or options.force or options.replacing):
         endpoint.require_free()
     weights = WeightDownload(request)
     if not options.dry_run and weights.folder:
@@ -140,7 +144,7 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
     if launch.rehearsal:
         keep_modules(runtime, target.gpu, launch.rehearsal)
     weights.finish()
-    if node:
+    if node and not options.for_service:
         nodes.meet(node, nodes.describe(runtime, settings), request.options.get("master-port"))
     return launch
 
@@ -154,6 +158,8 @@ def _choose(
     if not (target := own_target()):
         runtime = find_runtime(options.venv, options.query.release)
         return choose_target(arch=runtime.record().arch), Choice(runtime)
+    if options.replacing:
+        target = replace(target, used=None)
     if not options.force:
         require_memory(request.options, target)
         if options.nodes is None:

@@ -35,6 +35,10 @@ _OWN_OPTIONS = re.compile(r"model|(.+[.-])?revision|gpu-memory-utilization")
 Description = dict[str, str]
 
 
+class NoAddressError(InputError):
+    """This machine has none of the addresses, perhaps because its link is not up yet."""
+
+
 @dataclass(frozen=True)
 class Node:
     addresses: tuple[str, ...]
@@ -97,7 +101,7 @@ def find_node(text: str, root: Path = Path("/")) -> Node:
         if entry.family == socket.AF_INET
     }
     if len(own := [address for address in addresses if address in local]) != 1:
-        raise InputError(
+        raise (InputError if own else NoAddressError)(
             f"exactly one of --nodes must be this machine, which has {listed(local)}",
             fix="Use the same list on every machine; see docs/two-sparks.md for the link.",
         )

@@ -12,9 +12,11 @@ from archwright.cli.build_report import explained
 from archwright.cli.options import download_options, engine_option, venv_option
 from archwright.cli.output import finish, json_option, say
 from archwright.cli.serve_report import ask_for_setup, explain, show_end
+from archwright.cli.service_report import serve_as_service
 from archwright.engine.arguments import masked
 from archwright.serve.launch import ServeOptions, prepare_launch
 from archwright.serve.running import run_server
+from archwright.serve.service import as_service, statuses_for_systemd
 from archwright.wheels.choose import WheelQuery
 
 
@@ -38,7 +40,8 @@ from archwright.wheels.choose import WheelQuery
 @click.option("--force", is_flag=True, help="Start even if a check says that it will fail.")
 @click.option("--rehearsal/--no-rehearsal", "rehearsing", default=True, help="Rehearse first.")
 @click.option("--fresh", is_flag=True, help="Rehearse again, even if the cache has the answer.")
-@click.option("--dry-run", is_flag=True, help="Print the command, but do not run it.")
+@click.option("--service", is_flag=True, help="Serve as a systemd service, also after a boot.")
+@click.option("--dry-run", is_flag=True, help="Print the command or the unit, but do not run it.")
 @download_options
 @json_option
 def command(
@@ -54,6 +57,7 @@ def command(
     rehearsing: bool,
     fresh: bool,
     dry_run: bool,
+    service: bool,
     as_json: bool,
 ) -> None:
     """Serve a model, setting this machine up first if need be.
@@ -64,10 +68,13 @@ def command(
     \b
     Example:
       archwright serve openai/gpt-oss-20b --port 8001
+      archwright serve openai/gpt-oss-20b --service
     """
     query = WheelQuery(wheel, engine, index=index if wheel is None else None)
     options = ServeOptions(words, query, venv, nodes, settings, force, rehearsing, fresh, dry_run)
-    with explained(as_json):
+    variables = dict(os.environ)
+    with explained(as_json), statuses_for_systemd():
+        options = as_service(options) if service else options
         launch = prepare_launch(options, partial(ask_for_setup, yes=yes))
     explain(launch)
     result = {
@@ -81,6 +88,9 @@ def command(
             shlex.join(masked(each.words)): each.reason for each in launch.settings.explained
         },
     }
+    if service:
+        serve_as_service(launch, options, variables, result, as_json)
+        return
     finish(result, as_json, lambda: say(launch.shown))
     if not dry_run:
         sys.stdout.flush()
