@@ -97,7 +97,7 @@ def test_verify_rebuilds_cold_and_names_what_differs(canary_wheel, tmp_path, arc
     outcome = archwright("verify", altered, "--json")
     assert (outcome.status, outcome.json["rebuilt_sha256"]) == (1, sha256_file(wheel))
     assert (LIBRARY, ".text") in [(d["file"], d["section"]) for d in outcome.json["differences"]]
-    assert "Compiling 3 of 3 files" in outcome.stderr
+    assert "Compiling 3 files (0 cached)" in outcome.stderr
 
 
 def test_a_fork_recompiles_only_what_it_changed(canary_wheel, tmp_path, archwright):

@@ -88,7 +88,7 @@ def test_a_silent_job_is_named(archwright, doing, monkeypatch):
     named = threading.Event()
 
     def listen(event):
-        if event.text.endswith("Compiling, big.cu"):
+        if event.text.endswith(": 0 of 1 done; big.cu"):
             named.set()
 
     def run_until_named(*_, **__):

@@ -104,13 +104,16 @@ def test_every_repository_that_the_arguments_name_is_fetched(hub, tmp_path):
         read_request(["a/b", "--spec-model", "a/drat"])
 
 
-def test_only_the_weights_that_vllm_reads_are_downloaded(hub):
+def test_only_the_weights_that_vllm_reads_are_downloaded(hub, monkeypatch):
+    counted = []
     index = {"weight_map": {"a": "1.safetensors", "b": "1.safetensors"}}
     copies = dict.fromkeys(["1.safetensors", "old.safetensors", "original/x.safetensors"], "12345")
     hub.add("a/b", CONFIG | copies | {"model.safetensors.index.json": index})
     download = WeightDownload(read_request(["a/b"]))
     assert download.size == 5
+    monkeypatch.setattr("archwright.core.progress.Transfer.add", lambda _, n: counted.append(n))
     download.finish()
+    assert sum(counted) == 5
     assert [name for name in hub.sent if name.endswith("safetensors")] == ["1.safetensors"]
     assert WeightDownload(read_request(["a/b"])).size == 0
 

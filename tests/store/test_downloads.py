@@ -251,3 +251,11 @@ def test_the_newest_fitting_file_is_found(index):
     assert found("demo", None) == "demo-1.0.tar.gz"
     with pytest.raises(InputError, match=r"no aarch64 wheel for Python 3\.12 of demo==1\.1"):
         found("demo==1.1", "aarch64")
+
+
+def test_each_byte_is_counted_once_though_a_download_is_cut(index, pin, monkeypatch):
+    transfers, add = set(), progress.Transfer.add
+    monkeypatch.setattr(progress.Transfer, "add", lambda it, n: (transfers.add(it), add(it, n)))
+    index.faults[PATH] = ["cut"]
+    size = downloads.fetch_all([pin])[0].stat().st_size
+    assert (size, size) in {(each.done, each.total) for each in transfers}

@@ -16,7 +16,7 @@ from archwright.core import process, progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.files import digest_of
 from archwright.core.scheduler import Cost, Scheduler, Stopped, killed_for_memory
-from archwright.core.text import format_size
+from archwright.core.text import counted, format_size
 from archwright.plan.configure import Workspace
 from archwright.plan.launcher import SOCKET
 from archwright.plan.unit import Unit, without_outputs
@@ -234,8 +234,9 @@ def build_and_install(compiler: Compiler, prefix: Path) -> None:
 
     missing = compiler.missing(space.units)
     scheduler.expect({compiler.job_name(unit): unit.cost for unit in missing})
+    cached = len(units) - len(missing)
     with (
-        progress.step(f"Compiling {len(missing)} of {len(units)} files; the cache has the rest"),
+        progress.step(f"Compiling {counted(len(missing), 'file')} ({cached} cached)"),
         tempfile.TemporaryDirectory() as folder,
         Server(f"{folder}/socket", Handler) as server,
     ):

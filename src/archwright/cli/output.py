@@ -1,11 +1,14 @@
 """Results on standard output, progress on standard error."""
 
 import json
-from collections.abc import Callable, Iterable, Mapping
+import threading
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import click
-from rich.console import Console
+from rich.console import Console, RenderableType
+from rich.live import Live
 from rich.table import Table
 from rich.text import Text
 
@@ -26,10 +29,50 @@ def console(*, stderr: bool = False) -> Console:
     return made
 
 
+class LiveLines:
+    """The last lines of a terminal, which are redrawn, and which give way to other output."""
+
+    def __init__(self) -> None:
+        self._live: Live | None = None
+        self._lock = threading.RLock()
+
+    def draw(self, render: Callable[[], RenderableType | None]) -> None:
+        with self._lock, suppress(OSError):
+            if not (lines := render()):
+                self._erase()
+                return
+            if not self._live:
+                self._live = Live(
+                    console=console(stderr=True),
+                    auto_refresh=False,
+                    transient=True,
+                    redirect_stdout=False,
+                )
+                self._live.start()
+                self._live.console.show_cursor()  # Ctrl-Z or a kill would leave it hidden.
+            self._live.update(lines, refresh=True)
+
+    @contextmanager
+    def hidden(self) -> Iterator[None]:
+        with self._lock:
+            self._erase()
+            yield
+
+    def _erase(self) -> None:
+        live, self._live = self._live, None
+        if live:
+            with suppress(OSError):
+                live.stop()
+
+
+live_lines = LiveLines()
+
+
 def say(text: str = "", *, stderr: bool = False) -> None:
     """Print a line without wrapping it, so that commands and paths can be copied."""
     try:
-        click.echo(text, err=stderr)
+        with live_lines.hidden():
+            click.echo(text, err=stderr)
     except OSError as error:
         if stderr:
             return  # Losing the progress messages is no reason to lose the work.

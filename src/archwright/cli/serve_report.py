@@ -6,7 +6,7 @@ import sys
 import click
 
 from archwright.cli.diagnosis import show_diagnosis
-from archwright.cli.output import duration, say
+from archwright.cli.output import duration, live_lines, say
 from archwright.cli.rehearsal_report import prediction_lines
 from archwright.core.text import format_size, listed
 from archwright.engine.arguments import masked
@@ -38,7 +38,8 @@ def show_setup(plan: SetupPlan) -> None:
 def ask_for_setup(plan: SetupPlan, *, yes: bool) -> bool:
     show_setup(plan)
     if not yes and sys.stdin is not None and sys.stdin.isatty():
-        return click.confirm("Go on?", default=True, err=True)
+        with live_lines.hidden():
+            return click.confirm("Go on?", default=True, err=True)
     if not yes and plan.reason:
         say("Pass --yes to do that.", stderr=True)
     return yes

@@ -138,6 +138,7 @@ class Scheduler:
             self._changed.wait_for(lambda: self._stopped or name in self._running)
             if self._stopped:
                 raise Stopped(f"{name} was not started")
+            progress.count(*self._standing())
         try:
             yield
         finally:
@@ -168,9 +169,13 @@ class Scheduler:
             self._finished += 1
             self._estimated += cost.seconds
             self._taken += result.seconds
-            left = [job.seconds for job in self._expected.values()]
-            span = max([sum(left) / self.jobs, *left]) * self._taken / self._estimated
-            progress.advance(name, self._finished, self._finished + len(left), span)
+            progress.advance(name, *self._standing())
+
+    def _standing(self) -> tuple[int, int, float]:
+        """The jobs done, the jobs in all, and an estimate of the seconds left."""
+        left = [job.seconds for job in self._expected.values()]
+        span = max([sum(left) / self.jobs, *left]) * self._taken / self._estimated
+        return self._finished, self._finished + len(left), span
 
 
 def killed_for_memory(result: process.Completed) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 import shutil
+from functools import partial
 from multiprocessing.pool import AsyncResult, ThreadPool
 from pathlib import Path
 from typing import Any
@@ -11,7 +12,7 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import digest_of, read_text, sha256_file, write_atomically
 from archwright.core.models import parse_json
 from archwright.core.secrets import mask
-from archwright.core.text import counted, format_size
+from archwright.core.text import format_size
 from archwright.engine import hub
 from archwright.engine.model_files import MAX_BYTES, ModelFiles
 from archwright.engine.request import ModelRequest
@@ -106,19 +107,35 @@ class WeightDownload:
 
             disable_progress_bars()
             progress.note(f"downloading {format_size(self.size)} of weights")
-            self._pool = ThreadPool(4)
-            self._running = self._pool.starmap_async(_download, self.missing, chunksize=1)
+            self._pool = ThreadPool(1)
+            self._running = self._pool.apply_async(self._download_all)
             self._pool.close()
+
+    def _download_all(self) -> None:
+        with progress.downloading("the weights", self.size) as transfer, ThreadPool(4) as pool:
+            pool.starmap(partial(_download, transfer), self.missing, chunksize=1)
 
     def finish(self) -> None:
         self.start()
         if self._running:
-            with progress.step(f"Downloading {counted(len(self.missing), 'file')} of weights"):
+            with progress.step("Downloading the weights"):
                 self._running.get()
 
 
-def _download(model: ModelFiles, file: str) -> None:
+def _download(transfer: progress.Transfer, model: ModelFiles, file: str) -> None:
     from huggingface_hub import hf_hub_download
+    from huggingface_hub.utils.tqdm import tqdm
+
+    furthest = 0
+
+    class Bar(tqdm):
+        """Xet has two for a file, of bytes received and written. The further one counts."""
+
+        def update(self, n: float | None = 1) -> None:
+            nonlocal furthest
+            self.n += n or 0
+            before, furthest = furthest, min(max(furthest, int(self.n)), model.sizes[file])
+            transfer.add(furthest - before)
 
     assert model.repository
     assert model.listing
@@ -129,6 +146,7 @@ def _download(model: ModelFiles, file: str) -> None:
             revision=model.listing.commit,
             token=model.repository.token,
             cache_dir=model.repository.cache_folder,
+            tqdm_class=Bar,
         )
     except Exception as error:  # The client raises its HTTP library's errors as well as its own.
         raise ArchwrightError(

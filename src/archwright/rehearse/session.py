@@ -89,7 +89,9 @@ class VirtualGpu:
                 return self._build(Path(ninja))
             case Shortfall(reason):
                 self.trace.fall_short(reason)
-            case Stage(text) | Note(text) if new:
+            case Stage(text) if new:
+                progress.stage(text)
+            case Note(text) if new:
                 progress.note(text)
         if isinstance(event, Stage) and event.phase == "starting" and new and self.on_loaded:
             self.on_loaded()

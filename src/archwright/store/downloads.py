@@ -4,12 +4,13 @@ import os
 import shutil
 from collections.abc import Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 from pathlib import Path
 
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError
 from archwright.core.files import require_replaceable, sha256_file, staged
-from archwright.core.text import format_size
+from archwright.core.text import counted, format_size
 from archwright.store import cache, index, mirrors, network
 from archwright.store.pins import Pin
 
@@ -31,7 +32,7 @@ def stored(pin: Pin) -> Path | None:
     return next(filter(Path.is_file, places), None)
 
 
-def fetch(pin: Pin, address: str | None = None) -> Path:
+def fetch(pin: Pin, address: str | None = None, part_of: progress.Transfer | None = None) -> Path:
     """The pinned file, downloaded if need be, and checked against its hash either way.
 
     `address` is where to get it, if not from the user's mirrors.
@@ -52,19 +53,21 @@ def fetch(pin: Pin, address: str | None = None) -> Path:
                 f"{pin.file} is not on this machine, and downloads are off",
                 fix="Run `archwright fetch --out DIR` with a network, then pass `--downloads DIR`.",
             )
-        _download(pin, address or _address(pin), entry / pin.file)
+        _download(pin, address or _address(pin), entry / pin.file, part_of)
         return entry / pin.file
 
 
 def fetch_all(pins: Iterable[Pin]) -> list[Path]:
     """`fetch` for each pin, in order."""
     pins = list(pins)
-    if missing := {pin for pin in pins if not stored(pin)}:
-        size = sum(pin.size or 0 for pin in missing)
-        progress.note(f"downloading {len(missing)} files, {format_size(size)}")
+    missing = {pin for pin in pins if not stored(pin)}
+    files, size = counted(len(missing), "file"), sum(pin.size or 0 for pin in missing)
+    if missing:
+        progress.note(f"downloading {files}, {format_size(size)}")
     pool = ThreadPoolExecutor(6)
     try:
-        return list(pool.map(fetch, pins))
+        with progress.downloading(files, size) if size else nullcontext() as transfer:
+            return list(pool.map(lambda pin: fetch(pin, part_of=transfer), pins))
     finally:
         pool.shutdown(wait=False, cancel_futures=True)
 
@@ -100,7 +103,7 @@ def _wrong_hash(pin: Pin, found: str, origin: str, fix: str) -> ArchwrightError:
     )
 
 
-def _download(pin: Pin, address: str, destination: Path) -> None:
+def _download(pin: Pin, address: str, destination: Path, part_of: progress.Transfer | None) -> None:
     with staged(destination) as partial:
         with partial.open("wb") as file:
             network.download(
@@ -110,6 +113,7 @@ def _download(pin: Pin, address: str, destination: Path) -> None:
                 limit=pin.size,
                 headers=network.UNENCODED,
                 seconds=network.FILE_SECONDS,
+                part_of=part_of,
             )
         if (found := sha256_file(partial)) != pin.sha256:
             shown = mirrors.without_credentials(address)

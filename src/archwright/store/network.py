@@ -8,7 +8,7 @@ import threading
 import time
 from collections.abc import Mapping
 from concurrent.futures import Future, wait
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field
 from typing import BinaryIO
 from urllib.parse import urlsplit
@@ -66,12 +66,15 @@ def download(
     limit: int | None = None,
     headers: Mapping[str, str] | None = None,
     seconds: float = PAGE_SECONDS,
+    part_of: progress.Transfer | None = None,
 ) -> requests.Response:
     """Write the body to `sink`, and return the response for its headers and final address.
 
     Reading stops soon after `limit` bytes. It fails once nothing has come for `seconds`.
     """
-    return _Download(address, sink, what, limit, dict(headers or {}), timeout(seconds)).run()
+    with nullcontext(part_of) if part_of else progress.downloading(what) as transfer:
+        headers = dict(headers or {})
+        return _Download(address, sink, what, limit, headers, timeout(seconds), transfer).run()
 
 
 def download_named(address: str, sink: BinaryIO, what: str, limit: int) -> None:
@@ -102,6 +105,7 @@ class _Download:
     limit: int | None
     headers: dict[str, str]
     seconds: float
+    transfer: progress.Transfer
     furthest: int = 0
     """The most bytes that any try has reached."""
     heard: float = field(default_factory=time.monotonic)
@@ -192,10 +196,14 @@ class _Download:
             if not reply.headers.get("Content-Range", "").startswith(f"bytes {start}-"):
                 self.sink.seek(0)
                 self.sink.truncate()
+            length = reply.headers.get("Content-Length", "")
+            if length.isdecimal() and "Content-Encoding" not in reply.headers:
+                self.transfer.total = self.transfer.total or int(length[:18])
             for block in reply.iter_content(1 << 16):
                 if self.ended.is_set():
                     break
                 self.sink.write(block)
+                self.transfer.add(max(0, self.sink.tell() - self.furthest))
                 self.furthest, self.heard = max(self.furthest, self.sink.tell()), time.monotonic()
                 if self.limit is not None and self.furthest > self.limit:
                     break
