@@ -44,7 +44,7 @@ def configured(request: Request, *, patched: bool = True) -> Iterator[Workspace]
     patches = request.patches if patched else ()
     recipe, folder = request.recipe, request.release_folder
     with workspace(recipe, request.lock, patches, folder, "benchmark") as space:
-        yield configure(space, request.defines)
+        yield configure(space, request.defines, as_published=not patched)
 
 
 def survey() -> Survey:

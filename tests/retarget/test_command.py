@@ -7,6 +7,7 @@ import pytest
 
 from archwright.binary.cubin import read_cubin
 from archwright.binary.wheel import Wheel
+from archwright.builder import new_release
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.resources import data_folder
@@ -135,6 +136,28 @@ def pinned(tmp_path, monkeypatch):
 
 
 WHOLE = [Kernels("sm_120f", name) for name in KERNELS.values()]
+
+
+def test_a_release_without_recipes_is_retargeted_with_provisional_ones(
+    archwright, pinned, empty_cache, tmp_path, monkeypatch
+):
+    wheel = pinned({CORE: WHOLE, FA2: [attention(64)]})
+    provisional = (tmp_path / "recipes/0.35.0").rename(tmp_path / "0.35.0")
+    shutil.copytree(provisional, tmp_path / "recipes/0.1.0")
+    file = catalog.choose(catalog.recipes_in(provisional), "12.1a").for_cpu(host_cpu())
+    options = ["--gpu", "gb10", "--cpu", host_cpu(), "--toolkit", cuda_home(), "--json"]
+    options += ["--out", tmp_path / "out"]
+    forget_settings(monkeypatch, tmp_path)
+    with serving() as index:
+        monkeypatch.setenv("ARCHWRIGHT_INDEX", f"{index.url}/simple")
+        index.add(wheel.name, wheel.read_bytes())
+        without_sdist = archwright("retarget", "--engine", "0.35.0", *options)
+        monkeypatch.setattr(new_release, "find_or_start", lambda *_: file)
+        fitted = archwright("retarget", "--engine", "vllm==0.35.0", *options)
+    assert "gets no lock and no Python fixes" in without_sdist.stderr
+    assert read_manifest(Path(without_sdist.json["wheel"])).lock is None
+    assert read_manifest(Path(fitted.json["wheel"])).lock == file.lock()
+    assert archwright("retarget", wheel, "--engine", "0.35.0", *options).status == 2
 
 
 def attention(head):
