@@ -52,6 +52,13 @@ def test_it_installs_starts_and_keeps_secrets_apart(serve, started, tmp_path, mo
     assert "systemctl --user stop archwright-m\n" in outcome.stdout
 
 
+def test_the_environment_of_a_service_is_not_removed(serve, archwright):
+    serve()
+    assert f"{NAME} uses" in archwright("environments", "--remove", "vllm-env").stderr
+    unit_path(NAME).unlink()
+    assert archwright("environments", "--remove", "vllm-env").status == 0
+
+
 def test_a_failed_start_is_undone(serve, monkeypatch):
     Path("fail").touch()
     assert (serve("--json").json["ok"], unit_path(NAME).exists()) == (False, False)

@@ -23,8 +23,8 @@ _KEPT_VARIABLES = re.compile(
     r"(VLLM|HF|HUGGING_?FACE|TRANSFORMERS|TOKENIZERS|TIKTOKEN|MODELSCOPE|OTEL|OMP"
     r"|CUDA|CUBLAS|NCCL|GLOO|UCX|RAY|TORCH\w*|PYTORCH|TRITON|FLASHINFER|DG|CUTE_DSL)_\w+"
     r"|ARCHWRIGHT_(CACHE|RECIPES|KEEP|MEMORY_RESERVE|OFFLINE|DOWNLOADS|TIMEOUT)"
-    r"|XDG_(CACHE|CONFIG|DATA)_HOME|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)|\w+_CA_BUNDLE"
-    r"|LD_LIBRARY_PATH|PYTHONPATH|MAX_JOBS|DO_NOT_TRACK",
+    r"|XDG_(CACHE|CONFIG|DATA)_HOME|(?i:(HTTPS?|ALL|NO)_PROXY)|SSL_CERT_(FILE|DIR)"
+    r"|(CURL|REQUESTS)_CA_BUNDLE|LD_LIBRARY_PATH|PYTHONPATH|MAX_JOBS|DO_NOT_TRACK",
     re.ASCII,
 )
 _AS_VARIABLES = {"api-key": "VLLM_API_KEY", "hf-token": "HF_TOKEN"}
@@ -151,6 +151,17 @@ def _without_secrets(words: Words, secrets: dict[str, str]) -> list[str]:
                 secrets[variable := f"ARCHWRIGHT_SECRET_{len(written)}"] = word
                 written.append(f"${{{variable}}}")
     return written
+
+
+def require_no_service_in(environment: Path) -> None:
+    """Even a stopped service would need its environment at the next boot."""
+    for name, text in _other_units("none").items():
+        if f" --venv {_argument(str(environment))} " in text:
+            raise InputError(
+                f"{name} uses {environment}",
+                fix="Run its `serve --service` again with another --venv, or remove it: "
+                f"`systemctl --user disable --now {name} && rm {unit_path(name)}`.",
+            )
 
 
 def _other_units(name: str) -> dict[str, str]:

@@ -8,6 +8,7 @@ from archwright.cli.output import finish, json_option, say, show_table
 from archwright.core.errors import InputError
 from archwright.core.text import format_size, listed
 from archwright.environment import listing
+from archwright.serve.unit_file import require_no_service_in
 
 
 @click.command("environments")
@@ -28,7 +29,9 @@ def command(use: str | None, remove: str | None, as_json: bool) -> None:
     if use is not None:
         listing.use_environment(listing.named_environment(use))
     if remove is not None:
-        left = listing.remove_environment(runtime := listing.named_environment(remove))
+        runtime = listing.named_environment(remove)
+        require_no_service_in(runtime.folder)
+        left = listing.remove_environment(runtime)
         say(f"Removed the environment in {runtime.folder}.", stderr=True)
         if left:
             say(f"Your own files stay: {listed(left)}", stderr=True)
