@@ -97,6 +97,13 @@ def test_only_arguments_that_bear_on_the_part_are_suspected(given, log, suspects
     assert diagnosis.fix.startswith(f"Run without {suspects}") == bool(suspects)
 
 
+def test_a_feature_that_the_error_names_is_suspected_only_if_it_was_on():
+    log = failure(RUNNER, EXPERTS, error="KeyError: 'mtp.fc'")
+    drafted = diagnose_text(run({"model": "m", "speculative_config": {}}) + log)
+    assert "under speculative decoding" in drafted.cause
+    assert "speculative" not in str(diagnose_text(run({"model": "m", "seed": 1}) + log))
+
+
 @pytest.mark.parametrize(
     ("before", "place", "said", "unsaid"),
     [
@@ -217,6 +224,11 @@ def test_a_thread_that_runs_the_model_is_blamed_before_the_one_that_waited_for_i
     thread = f"Exception in thread Thread-2:\n{failure(RUNNER, EXPERTS)}"
     diagnosis = diagnose_text(f"{thread}EngineCore failed to start.\n{failure(ATTENTION)}")
     assert diagnosis.part == "experts"
+
+
+def test_a_server_whose_input_thread_died_is_not_healthy():
+    thread = f"Exception in thread Thread-5:\n{failure('vllm/v1/engine/core.py:process_input')}"
+    assert not diagnose_text(START + thread).ok
 
 
 def test_a_warning_about_accuracy_hides_no_failure():

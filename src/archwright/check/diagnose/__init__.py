@@ -6,7 +6,7 @@ from typing import BinaryIO
 
 from archwright.check.diagnose.diagnosis import Diagnosis
 from archwright.check.diagnose.page import pages
-from archwright.check.diagnose.reading import MAX_LOG_BYTES, Log, not_a_log, too_large
+from archwright.check.diagnose.reading import MAX_LOG_BYTES, LogReader, not_a_log, too_large
 from archwright.check.diagnose.scan import collect
 from archwright.check.diagnose.verdict import judge
 from archwright.core.errors import InputError
@@ -16,7 +16,7 @@ __all__ = ["Diagnosis", "diagnose_file", "diagnose_stream", "diagnose_text"]
 
 def diagnose_stream(stream: BinaryIO, name: str = "the log") -> Diagnosis:
     """Read a log once, in constant memory. It may be gzipped."""
-    log = Log(stream, name)
+    log = LogReader(stream, name)
     try:
         found = collect(pages(log.blocks()))
     except OSError as error:

@@ -19,21 +19,19 @@ _ADVICE = re.compile(
 _IDLE_ADVICE = re.compile(r"(?i)stack ?trace|report|issue|debug|_VERBOSE|_LOGS|CUDA_LAUNCH")
 
 
-def where(fault: LoggedFault) -> str:
+def _where(fault: LoggedFault) -> str:
     """Sentences that name the part that failed, and tie it to what the user changed."""
-    late = fault.hit.rule.late
-    if not (part := fault.part) or (late and not fault.located):
-        likely = [*map(flag_of, suspects(fault)), *(name for name, _, _ in selected(fault))]
-        when = "It came under load, after serving had begun. " * fault.run.serving
-        return f"{when}The suspects are {listed(likely, 4)}." if late and likely else ""
-    names = ", ".join(chosen(fault, part))
-    text = f"{'The traceback ends' if late else 'It arose'} in {part.name}"
-    text += f" ({names})" * bool(names) + (f", at {fault.frame}" if fault.frame else "")
-    text += f", inside {fault.library}" * bool(fault.library)
-    if callers := [one.name for one in fault.parts[1:] if one.optional]:
-        text += f", under {callers[0]}"
-    tied = "" if late or not fault.located else listed(map(flag_of, suspects(fault)), 2)
-    return mask(f"{text}. {part.cause}") + f" Suspect what the run changed: {tied}." * bool(tied)
+    late, part, text = fault.hit.rule.late, fault.part, ""
+    likely = [*map(flag_of, suspects(fault)), *(name for name, _, _ in selected(fault) if late)]
+    if part and (fault.located or not late):
+        names = ", ".join(chosen(fault, part))
+        text = f"{'The traceback ends' if late else 'It arose'} in {part.name}"
+        text += f" ({names})" * bool(names) + (f", at {fault.frame}" if fault.frame else "")
+        text += f", inside {fault.library}" * bool(fault.library)
+        text += "".join(f", under {one.name}" for one in fault.parts[1:] if one.optional)
+        text = mask(f"{text}. {part.cause}")
+    text += " It came after serving had begun." * (late and fault.run.serving)
+    return text + f" Likeliest to blame: {listed(likely, 4)}." * bool(likely)
 
 
 def _own_advice(fault: LoggedFault) -> str:
@@ -62,12 +60,12 @@ def _steps(fault: LoggedFault) -> str:
     any_kernel = rule.late or (not fault.located and has("cuda|cublas|kernel", fault.message))
     swaps = "; ".join(f"{name} ({part}) with {setting}" for name, part, setting in selected(fault))
     swaps = f"Swap the selected kernels, one at a time: {swaps}." if swaps and any_kernel else ""
-    steps = [undo(fault, suspects(fault)), _own_advice(fault), _older_library(fault)]
-    steps += [usual_suspects(fault), fault.part.fix if fault.part else ""]
+    undone = undo(fault, suspects(fault)) or usual_suspects(fault)
+    steps = [undone, _own_advice(fault), _older_library(fault)]
     steps += [tries, swaps] if fault.located else [swaps, tries]
     later, gone = upgrade(fault)
     steps.insert(gone or len(steps), later)
-    return " ".join([*steps, hides])
+    return " ".join([*steps, fault.part.fix if fault.part else "", hides])
 
 
 def advise(template: str, fault: LoggedFault) -> str:
@@ -83,7 +81,7 @@ def advise(template: str, fault: LoggedFault) -> str:
         "error": shorten(fault.message, 280, placeholder=" ..."),
     }
     steps: dict[str, Callable[[], str]] = {
-        "where": lambda: where(fault),
+        "where": lambda: _where(fault),
         "steps": lambda: _steps(fault),
         "undo": lambda: undo(fault, suspects(fault, features_only=True)),
         "try": lambda: to_try(fault, fault.hit.rule.settings),

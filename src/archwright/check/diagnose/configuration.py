@@ -5,7 +5,7 @@ import json
 import re
 from collections.abc import Iterator
 
-from archwright.check.diagnose.diagnosis import Setup
+from archwright.check.diagnose.diagnosis import RunSetup
 from archwright.check.diagnose.excerpts import decoded
 from archwright.check.diagnose.hits import Hit
 from archwright.core.secrets import mask
@@ -97,7 +97,7 @@ def _gpu(facts: dict[str, Hit]) -> tuple[str | None, str | None]:
     return chosen, dotted(capability)
 
 
-def read_setup(facts: dict[str, Hit]) -> tuple[Setup, list[str]]:
+def read_setup(facts: dict[str, Hit]) -> tuple[RunSetup, list[str]]:
     """The setup, and the flags whose values the log does not show in a form that can be typed."""
     values = given_values(facts)
     arguments: list[str] = []
@@ -115,7 +115,7 @@ def read_setup(facts: dict[str, Hit]) -> tuple[Setup, list[str]]:
     release = _RELEASE.search(_said(facts, "release"))
     driver = re.search(r"\d{3}", _said(facts, "driver"))
     gpu, capability = _gpu(facts)
-    setup = Setup(
+    setup = RunSetup(
         release=release and mask(release[0].rstrip(".")),
         gpu=gpu,
         capability=capability,

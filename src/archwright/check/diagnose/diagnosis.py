@@ -17,7 +17,7 @@ class Remark:
 
 
 @dataclass(frozen=True)
-class Setup:
+class RunSetup:
     """What the log shows of the run."""
 
     release: str | None = None
@@ -54,7 +54,7 @@ class Diagnosis:
     """Limits met in reading the log."""
     recognised: bool = True
     """Whether the log shows an error or a healthy run. If not, `evidence` is its end."""
-    setup: Setup = Setup()
+    setup: RunSetup = RunSetup()
     rehearse: str | None = None
     """A command that reproduces the fault without the GPU."""
     part: str | None = None

@@ -44,7 +44,7 @@ def alarms(page: Page) -> list[Line]:
 
 
 def last_lines(page: Page) -> list[Line]:
-    """The alarming ones and the very last, with repeats left out."""
+    """The alarming lines and the very last one, with repeats left out."""
     ending = [line_at(page, index) for index in _last(page)]
     unique: dict[bytes, Line] = {}
     for line in [*ending[:1], *alarms(page), *ending]:

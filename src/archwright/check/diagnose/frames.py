@@ -22,7 +22,7 @@ _RUNTIME = re.compile(r"(?:^|/)(?:torch|triton|ray|pydantic|python3[.\d]*|\.cach
 @dataclass(frozen=True)
 class Frame:
     path: str
-    """Within its package, such as `vllm/config/model.py`."""
+    """The path within its package, such as `vllm/config/model.py`."""
     function: str
     statement: str
     line: Line

@@ -40,7 +40,7 @@ class Page:
             name: (len(form[0]), len(form[0]) + len(form[1]))
             for name, form in (("raw", raw), ("clean", clean), ("dense", dense))
         }
-        """In each form, the range that is the block itself."""
+        """The range of each form that is the block itself."""
         self.near_end = False
         self.offset = offset - len(dense[0])
         self._first_line = line - _line_feeds(before)

@@ -20,7 +20,8 @@ SIDE_TASK = re.compile(
     rb"Exception (?:in thread|ignored|in callback)|exception was never retrieved|--- Logging error"
 )
 RUNS_MODEL = re.compile(
-    rb"vllm/(?:v1/worker|model_executor|models)/\S+, line \d+, in (?!__del__|shutdown)|OutOfMemoryE"
+    rb"vllm/(?:v1/worker/|v1/engine/core\.|model_executor/|models/)\S+, line \d+, in "
+    rb"(?!__del__|shutdown)|OutOfMemoryError"
 )
 
 
@@ -104,7 +105,7 @@ def origin(page: Page, passage: Passage) -> list[int]:
 def in_side_task(page: Page, passage: Passage) -> bool:
     """Whether a passage is in the traceback of a thread, callback or destructor.
 
-    A thread that runs the model is no side task: the engine cannot do without its result.
+    A thread that runs or feeds the model is no side task: the engine cannot do without it.
     """
     process, chained = passage.process, False
     for index in range(passage.index, max(-1, passage.index - 200), -1):

@@ -22,7 +22,7 @@ _IDLE = re.compile(
 
 
 class Progress:
-    """Answers for one page. Positions are in the dense text of the whole log."""
+    """The signs of progress on one page. Positions are in the dense text of the whole log."""
 
     def __init__(self, page: Page) -> None:
         self._page = page

@@ -57,7 +57,7 @@ def not_a_log(name: str, kind: str) -> InputError:
     return InputError(f"{name} is {kind}, not a log", fix="Pass plain or gzipped text.")
 
 
-class Log:
+class LogReader:
     def __init__(self, stream: BinaryIO, name: str) -> None:
         self.notes: list[str] = []
         self.binary = False
@@ -103,7 +103,7 @@ class Log:
             yield decoder.decode(chunk).encode() if decoder else chunk
 
     def _gunzipped(self, chunks: Iterator[bytes]) -> Iterator[bytes]:
-        """Every member. The log of a crash is often cut short, so we keep what can be read."""
+        """Unpack every member. A crash often cuts its log short, so we keep what can be read."""
         member = zlib.decompressobj(wbits=31)
         size = 0
         try:

@@ -3,11 +3,11 @@
 import re
 import shlex
 
-from archwright.check.diagnose.diagnosis import Setup
+from archwright.check.diagnose.diagnosis import RunSetup
 from archwright.core.text import listed
 
 
-def rehearsal(setup: Setup) -> str | None:
+def rehearsal(setup: RunSetup) -> str | None:
     """The command that repeats the run on a virtual GPU, if the log shows the model or the GPU."""
     if not (setup.model or setup.gpu):
         return None
@@ -18,7 +18,7 @@ def rehearsal(setup: Setup) -> str | None:
     return shlex.join([*words, "--plain", *(["--", *setup.arguments] if setup.arguments else [])])
 
 
-def rehearsal_notes(setup: Setup, left_out: list[str]) -> list[str]:
+def rehearsal_notes(setup: RunSetup, left_out: list[str]) -> list[str]:
     """What the user has to add to that command, or should know of it."""
     notes = []
     if not (setup.model and setup.gpu):

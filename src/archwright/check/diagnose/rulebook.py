@@ -5,10 +5,10 @@ from dataclasses import dataclass
 from datetime import date
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 import re2
-from pydantic import Field, model_validator
+from pydantic import BeforeValidator, Field, model_validator
 
 from archwright.check.diagnose.diagnosis import Area
 from archwright.core.models import Model, read_model
@@ -33,6 +33,10 @@ FORMS: tuple[Form, ...] = ("dense", "clean", "raw")
 NEAR = 3000
 """The most dense bytes on either side of a match that a rule can ask about: some 40 lines."""
 _TERM = re.compile(r"\$(\w+)")
+
+
+def _with_ids(tables: dict[str, dict[str, object]]) -> list[dict[str, object]]:
+    return [{"id": name, **table} for name, table in tables.items()]
 
 
 class RuleCase(Model):
@@ -87,7 +91,7 @@ class Rule(RuleCase):
     """A phrase in an earlier fault that is the cause of this one, though the process went on."""
     vague: bool = False
     """Whether a stage, kind or silent fault counts only where no other does."""
-    case: tuple[RuleCase, ...] = ()
+    case: Annotated[tuple[RuleCase, ...], BeforeValidator(_with_ids)] = ()
 
     @model_validator(mode="after")
     def _complete(self) -> "Rule":
@@ -115,7 +119,7 @@ class EnginePart(Model):
     options: str = "(?!)"
     """A pattern for the arguments that bear on it, written as `kv_cache_dtype`."""
     optional: bool = False
-    """Whether only those arguments turn it on."""
+    """Whether a run can do without it. Its `settings` turn it off, or else its arguments on."""
     chosen: str = "(?!)"
     """A pattern for the line that names its kernel or backend."""
     settings: tuple[str, ...] = ()
@@ -143,8 +147,8 @@ class RuleFile(Model):
     """The day on which each minor release of vLLM came out."""
     needs: dict[str, str] = {}  # noqa: RUF012
     """A pattern that the model, its arguments and its frames must match for a setting to fit."""
-    part: tuple[EnginePart, ...] = ()
-    rule: tuple[Rule, ...] = ()
+    part: Annotated[tuple[EnginePart, ...], BeforeValidator(_with_ids)] = ()
+    rule: Annotated[tuple[Rule, ...], BeforeValidator(_with_ids)] = ()
 
 
 def _options() -> Any:

@@ -4,11 +4,12 @@ import re
 from dataclasses import dataclass
 from functools import cached_property
 
-from archwright.check.diagnose.diagnosis import Setup
+from archwright.check.diagnose.diagnosis import RunSetup
 from archwright.check.diagnose.excerpts import quote
 from archwright.check.diagnose.frames import Frame, stack_of
 from archwright.check.diagnose.hits import Hit
 from archwright.check.diagnose.rulebook import EnginePart, rulebook
+from archwright.core.secrets import mask
 
 
 def has(pattern: str, text: str) -> bool:
@@ -17,13 +18,18 @@ def has(pattern: str, text: str) -> bool:
 
 @dataclass(frozen=True)
 class LoggedRun:
-    setup: Setup
+    setup: RunSetup
     given: dict[str, object]
     """Every argument that the user gave, by its name in Python."""
     choices: list[str]
     """The lines that name the architecture, and the kernels and backends that vLLM chose."""
     serving: bool
     """Whether the server came up."""
+
+    def leaves_off(self, part: EnginePart) -> bool:
+        """Whether a part needs an argument that this run did not have."""
+        asked = any(re.fullmatch(part.options, name) for name in self.given)
+        return part.optional and not part.settings and len(self.given) > 1 and not asked
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,8 @@ class LoggedFault:
         """The error, with the lines after it that belong to it, and without secrets."""
         more = self.hit.rule.show_after or self.hit.line.text.rstrip().endswith(b":")
         text = " ".join(map(quote, [self.hit.line, *self.hit.sequel[:more]]))
+        if self.frame and self.frame.statement.startswith("assert") and text.endswith("Error"):
+            text += f": {mask(self.frame.statement)}"
         return text.partition(" [type=")[0].replace("`", "'")
 
     @property
@@ -60,10 +68,11 @@ class LoggedFault:
         known = rulebook().parts
         owners = (next((p for p in known if has(p.frames, str(f))), None) for f in self.stack)
         found = [part for part in owners if part]
-        named = [part for part in known if has(part.words, self.message)][:1]
+        named = [part for part in known if has(part.words, self.message)]
         # The last two parts take whatever frames the others leave, and say little.
         placed = found and found[0] not in known[-2:]
-        return [*dict.fromkeys([*found, *named] if placed else [*named, *found])]
+        parts = dict.fromkeys([*found, *named] if placed else [*named, *found])
+        return [part for part in parts if part in found[:1] or not self.run.leaves_off(part)]
 
     @property
     def part(self) -> EnginePart | None:

@@ -34,8 +34,6 @@ def suspects(fault: LoggedFault, *, features_only: bool = False) -> list[str]:
         parts = [*fault.parts[:1], *parts]
         if fault.hit.rule.late or not (fault.located or names):
             parts += [part for part in rulebook().parts if part.optional or part.chosen != "(?!)"]
-        elif fault.part and fault.part.chosen != "(?!)":  # A draft changes every kernel's shapes.
-            parts += [part for part in rulebook().parts if part.id == "draft"]
     names += [name for part in parts for name in given if re.fullmatch(part.options, name)]
     # A feature that was turned off did not fail.
     off = [name for name in names if given[name] is False or name.startswith("disable_")]
@@ -69,7 +67,8 @@ def undo(fault: LoggedFault, names: list[str]) -> str:
 
 def usual_suspects(fault: LoggedFault) -> str:
     """A sentence for a log that does not show the arguments."""
-    parts = [*fault.parts[:1], *(part for part in fault.parts if part.optional)]
+    parts = [part for part in fault.parts if part.optional]
+    parts += [part for part in fault.parts[:1] if part.chosen != "(?!)"]
     names = [n for part in parts for n in part.options.split("|")[:2] if re.fullmatch(r"\w+", n)]
     flags = " or ".join(map(flag_of, dict.fromkeys(names)))
     return f"If the run had {flags}, run without it." if flags and not fault.run.given else ""

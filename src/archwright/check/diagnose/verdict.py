@@ -59,7 +59,8 @@ class _Judge:
             return Diagnosis("build" if in_build else "unknown", cause, _DIED_FIX)
         if rule.role == "error":
             kind = kind_of(hit, self.facts)
-            placed = (fault.part or fault.library) and not in_build and rule.id != "compiler-error"
+            at_run_time = not in_build and rule.id != "compiler-error"
+            placed = at_run_time and (fault.part or fault.library or suspects(fault))
             if not kind or (kind.vague and not placed):
                 cause = f"No rule explains this fault.{went_on} The error is: {quote(hit.line)}"
                 if in_build:
