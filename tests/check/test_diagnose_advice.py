@@ -34,8 +34,10 @@ def test_the_rehearsal_repeats_the_run(archwright, tmp_path):
     assert answer["setup"]["capability"] == "12.1"
     assert "rehearse" not in answer["fix"]
     rehearse = cli.get_command(click.Context(cli), "rehearse")
-    parsed = rehearse.make_context("rehearse", shlex.split(command)[2:]).params
-    assert (parsed["model"], parsed["plain"], len(parsed["arguments"])) == ("org/model", True, 5)
+    parsed = rehearse.make_context(
+        "rehearse", shlex.split(command)[2:], **cli.context_settings
+    ).params
+    assert (parsed["words"][0], parsed["plain"], len(parsed["words"])) == ("org/model", True, 6)
 
 
 @pytest.mark.parametrize("model", ["/my models/it's; rm -rf ~", "$(id)`id`", "a,b}: c"])

@@ -54,6 +54,12 @@ def test_the_part_is_found_from_frames_or_else_from_words(form):
         assert found == [part] * len(logs)
 
 
+@pytest.mark.parametrize("form", ["folded", "wrapped", "one-line", "curly-quotes"])
+def test_frames_are_read_from_lines_that_were_broken_or_joined(form):
+    log = in_form(form, failure(RUNNER, EXPERTS, error=FAULT))
+    assert diagnose_stream(io.BytesIO(log)).part == "experts"
+
+
 def test_torchs_frames_are_passed_over_however_many():
     deep = ["torch/nn/attention/__init__.py:call"] * 90
     diagnosis = diagnose_text(failure(RUNNER, EXPERTS, *deep))
@@ -148,6 +154,10 @@ def test_an_errors_own_advice_is_passed_on_but_not_torchs():
     assert '"Set WIDE=1 to allow it."' in fix
     error = "RuntimeError: No. Set TORCHDYNAMO_VERBOSE=1 for more."
     assert "advises" not in diagnose_text(failure(RUNNER, error=error)).fix
+
+
+def test_a_width_that_does_not_divide_gets_fewer_ranks():
+    assert "smaller --tensor-parallel-size" in diagnose_text(PART_SAMPLES["linear"][0]).fix
 
 
 def test_a_library_that_fails_is_taken_back_to_the_releases_time():

@@ -1,11 +1,15 @@
 """Shows a diagnosis. `diagnose`, and a failed `build` or `smoke`, print the same thing."""
 
 import textwrap
+from typing import TYPE_CHECKING
 
 import click
 
 from archwright.check.diagnose import Diagnosis
 from archwright.cli.output import say
+
+if TYPE_CHECKING:
+    from archwright.serve.curing import CureSearch
 
 _HEADINGS = {
     "build": "Build fault",
@@ -18,7 +22,7 @@ _HEADINGS = {
 
 
 def _paragraph(text: str, indent: str = "  ") -> str:
-    """Wrapped, but never inside a command."""
+    """Wrap the text, but never inside a command."""
     parts = text.split("`")
     parts[1::2] = [part.replace(" ", "\0") for part in parts[1::2]]
     wrapped = textwrap.wrap("`".join(parts), 96, break_long_words=False, break_on_hyphens=False)
@@ -42,7 +46,7 @@ def show_diagnosis(diagnosis: Diagnosis, stderr: bool = False) -> None:
     section("Fix", [_paragraph(diagnosis.fix)] if diagnosis.fix else [])
     if diagnosis.rehearse:
         section(
-            "To reproduce it without the GPU, and find settings that work",
+            "To reproduce it without the GPU (--rehearse does so, and tries cures)",
             [f"  {diagnosis.rehearse}"],
         )
     section("Consequences", [f"  {one.line}: {one.text}" for one in diagnosis.consequences])
@@ -55,3 +59,21 @@ def show_diagnosis(diagnosis: Diagnosis, stderr: bool = False) -> None:
     section("Sources", [f"  {source}" for source in diagnosis.sources])
     section("Notes", [_paragraph(note) for note in diagnosis.notes])
     say("\n".join(out), stderr=stderr)
+
+
+def show_cure(search: "CureSearch") -> None:
+    say("\n" + click.style("Rehearsals", bold=True))
+    for each in search.attempts:
+        say(f"  vLLM {each.release} {each.change or 'with the logged arguments'}: {each.verdict}")
+        if each.error:
+            say(_paragraph(each.error, "    "))
+    notes = list(search.notes)
+    if cure := search.cure:
+        change = cure.change or "with the logged arguments"
+        notes.append(f"The smallest change that passes: `vLLM {cure.release} {change}`.")
+    elif search.logged and search.logged.ok:
+        notes.append("The run passes as it was, so its fault needs real weights or its machine.")
+    elif search.attempts:
+        notes.append("No change that was tried passes.")
+    for note in notes:
+        say(_paragraph(note))

@@ -16,6 +16,7 @@ _ADVICE = re.compile(
     r"(?:^|(?<=[.:,;!] ))(?:[Pp]lease|Try|Consider|Set|Use|Pass|Install|To \w+ (?:this|it)"
     r"|You (?:can|may|must|need|should))\b(?:[^.]|\.(?=\S)){8,240}\.?"
 )
+_SMALLER_SPLIT = "Use a smaller --tensor-parallel-size, or for experts --enable-expert-parallel."
 _IDLE_ADVICE = re.compile(r"(?i)stack ?trace|report|issue|debug|_VERBOSE|_LOGS|CUDA_LAUNCH")
 
 
@@ -61,10 +62,11 @@ def _steps(fault: LoggedFault) -> str:
     swaps = "; ".join(f"{name} ({part}) with {setting}" for name, part, setting in selected(fault))
     swaps = f"Swap the selected kernels, one at a time: {swaps}." if swaps and any_kernel else ""
     undone = undo(fault, suspects(fault)) or usual_suspects(fault)
-    steps = [undone, _own_advice(fault), _older_library(fault)]
+    split = _SMALLER_SPLIT * has("divisible|not aligned|size padding", fault.message)
+    steps = [_own_advice(fault), undone, split, _older_library(fault)]
     steps += [tries, swaps] if fault.located else [swaps, tries]
     later, gone = upgrade(fault)
-    steps.insert(gone or len(steps), later)
+    steps.insert(2 if gone else len(steps), later)
     return " ".join([*steps, fault.part.fix if fault.part else "", hides])
 
 

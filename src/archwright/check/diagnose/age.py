@@ -68,7 +68,7 @@ def _still_there(fault: LoggedFault, archive: Path) -> tuple[str, bool] | None:
     inner = fault.stack[0]
     same = [text for name, text in sources if name == inner.path.rpartition("/")[2]]
     # The message is vLLM's if its Python raised it, or if it names one of vLLM's C++ files.
-    ours = frame.statement.startswith("raise") or (same and not inner.function)
+    ours = frame.statement.startswith("raise") or (same and inner.path.startswith("csrc/"))
     runs = [run.split() for run in _PROSE.findall(fault.message.partition(": ")[2][:400])]
     if ours and runs:
         # A value may stand anywhere in a message, so in its own file a few words are enough.

@@ -9,6 +9,7 @@ from archwright.check.diagnose.diagnosis import RunSetup
 from archwright.check.diagnose.excerpts import decoded
 from archwright.check.diagnose.hits import Hit
 from archwright.core.secrets import mask
+from archwright.engine.arguments import words_for
 from archwright.gpu.catalog import all_gpus
 from archwright.gpu.facts import dotted, gpu_named
 
@@ -71,14 +72,6 @@ def given_values(facts: dict[str, Hit]) -> dict[str, object]:
     return values
 
 
-def _words(name: str, value: object) -> list[str]:
-    flag = name.replace("_", "-")
-    if isinstance(value, bool):
-        return [f"--{flag}" if value else f"--no-{flag}"]
-    parts = value if isinstance(value, list) else [value]
-    return [f"--{flag}", *(one if isinstance(one, str) else json.dumps(one) for one in parts)]
-
-
 def _gpu(facts: dict[str, Hit]) -> tuple[str | None, str | None]:
     name = _said(facts, "gpu-name").removeprefix("NVIDIA")
     gpu = gpu_named(re.sub(r"[^\w -]", " ", name))
@@ -103,8 +96,8 @@ def read_setup(facts: dict[str, Hit]) -> tuple[RunSetup, list[str]]:
     arguments: list[str] = []
     left_out = []
     for name, value in values.items():
-        if value is not None and not _NOT_FOR_THE_ENGINE.fullmatch(name):
-            words = _words(name, None if value is NotImplemented else value)
+        if value not in (None, []) and not _NOT_FOR_THE_ENGINE.fullmatch(name):
+            words = words_for({name.replace("_", "-"): value})
             text = f"{name}={' '.join(words[1:])}"
             if value is NotImplemented or mask(text) != text or not text.isprintable():
                 left_out.append(words[0])

@@ -11,6 +11,7 @@ from archwright.check.diagnose.page import Page
 from archwright.check.diagnose.prefixes import process_of
 
 _FRAME = re.compile(r"""File[ \\"]{1,3}([^"\n]{1,300}\.py)\W{1,4}line \d+,? in ([\w<>]+)""")
+_DENSE_FRAME = re.compile(r"file([\w./+-]{1,300}\.py),line\d")
 _NATIVE = re.compile(r"\bcsrc/[\w./-]{1,200}\.(?:cuh?|[ch]pp|h|inl)\b")
 _START = re.compile(rb"Traceback \(")
 _THREAD = re.compile(rb"Thread 0x")
@@ -61,6 +62,14 @@ def _until(end: re.Pattern[bytes], page: Page, indexes: list[int]) -> list[int]:
     return [*takewhile(lambda index: not end.match(page.line(index, 200).strip()), indexes)]
 
 
+def _unwrapped(hit: Hit) -> list[Frame]:
+    """The frames just before an error, in a log whose lines were wrapped or run together."""
+    text = re.split(r"traceback\(|error:(?=.{40})", hit.left.decode())[-1]
+    found = [*_DENSE_FRAME.finditer(text)][::-1]
+    paths = [_within_package(one[1]) for one in found if found[0].end() > len(text) - 400]
+    return [Frame(path, "", "", hit.line) for path in paths if path and path.startswith("vllm/")]
+
+
 def stack_of(hit: Hit) -> list[Frame]:
     """The frames around an error, innermost first, without those of torch, Triton and Python."""
     text, first_line, index = hit.surroundings
@@ -69,7 +78,9 @@ def stack_of(hit: Hit) -> list[Frame]:
     rest = range(index + 1, len(page.starts) - 1)
     below = _own(page, rest, hit.process) if hit.process else [*rest]
     native = [Frame(path, "", "", hit.line) for path in _NATIVE.findall(decoded(hit.line.text))]
-    inner = [*_frames(page, [*_until(_START, page, above)[::-1], index])][::-1]
+    inner = [*_frames(page, _until(_START, page, above)[::-1])][::-1]
+    if not any(frame.in_vllm for frame in inner):
+        inner = _unwrapped(hit) or inner
     # Dynamo prints the model's frames after the error. So does a crash, innermost first.
     sequel = _until(_START, page, below)
     said = b"".join(page.line(one) for one in [index, *sequel])

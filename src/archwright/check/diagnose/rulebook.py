@@ -126,7 +126,6 @@ class EnginePart(Model):
     area: Area = "runtime"
     cause: str = ""
     fix: str = ""
-    sources: tuple[str, ...] = ()
 
 
 class Detail(Model):

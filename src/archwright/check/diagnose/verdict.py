@@ -85,7 +85,7 @@ class _Judge:
             rule.fix and advise(rule.fix, fault),
             rule=rule.id,
             confirmed=confirmed,
-            sources=(*rule.sources, *(part.sources if part else ())),
+            sources=rule.sources,
             rehearse=rehearsal(self.setup) if rule.rehearse else command if reasoned else None,
             part=part.id if part else None,
             suspects=tuple(map(flag_of, suspects(fault))) if reasoned else (),
