@@ -25,6 +25,7 @@ def busy():
         ),
         Activity("Rehearsing m", now - 9, True, "loading [bold]the weights"),
         Activity("Downloading the weights", now - 9, measure=transfer),
+        Activity("Downloading the weights", now - 5, True),
         *(Activity(f"{at}{'x' * 99}.cu", now - 9) for at in range(20)),
     ]
 

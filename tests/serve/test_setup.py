@@ -10,7 +10,6 @@ import pytest
 from archwright.environment import create
 from archwright.environment.find import find_runtime
 from archwright.environment.warm_archive import archive_name, write_warm
-from archwright.serve import setup
 from archwright.wheels.official import describe_wheel
 from support.loopback import serving
 from support.runtimes import NEWEST
@@ -42,8 +41,10 @@ def ways(started, official_wheel, locked_set, tmp_path, monkeypatch):
         return SimpleNamespace(wheel=copy, path=copy)
 
     monkeypatch.setattr("archwright.recipe.catalog.releases", lambda: ["0.99.0", NEWEST])
-    monkeypatch.setattr(setup, "retarget_wheel", lambda *_: make("retarget", retargeted))
-    monkeypatch.setattr(setup, "build_wheel", lambda *_: make("build", built))
+    monkeypatch.setattr(
+        "archwright.serve.ways.retarget_wheel", lambda *_: make("retarget", retargeted)
+    )
+    monkeypatch.setattr("archwright.serve.ways.build_wheel", lambda *_: make("build", built))
     return taken
 
 

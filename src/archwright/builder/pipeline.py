@@ -22,7 +22,7 @@ from archwright.core.files import (
     tree_digest,
     write_atomically,
 )
-from archwright.core.findings import Finding, passes
+from archwright.core.findings import Finding, FindingsError, passes
 from archwright.core.models import Model
 from archwright.core.scheduler import Scheduler
 from archwright.gpu.catalog import gpu_with
@@ -30,14 +30,6 @@ from archwright.plan import check_plan
 from archwright.plan.configure import Workspace, configure, workspace
 from archwright.store import cache, evidence
 from archwright.toolchain.install import check_cache_path
-
-
-class FindingsError(ArchwrightError):
-    """The plan or the audit found errors."""
-
-    def __init__(self, message: str, findings: list[Finding], log: Path) -> None:
-        super().__init__(message, log=log)
-        self.findings = findings
 
 
 class Built(Model):

@@ -1,12 +1,16 @@
 """Shows a diagnosis. `diagnose`, and a failed `build` or `smoke`, print the same thing."""
 
 import textwrap
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import TYPE_CHECKING
 
 import click
 
-from archwright.check.diagnose import Diagnosis
-from archwright.cli.output import say
+from archwright.check.diagnose import Diagnosis, diagnose_file
+from archwright.cli.output import finish, say, show_findings
+from archwright.core.errors import ArchwrightError
+from archwright.core.findings import FindingsError
 
 if TYPE_CHECKING:
     from archwright.serve.curing import CureSearch
@@ -77,3 +81,22 @@ def show_cure(search: "CureSearch") -> None:
         notes.append("No change that was tried passes.")
     for note in notes:
         say(_paragraph(note))
+
+
+@contextmanager
+def explained(as_json: bool) -> Iterator[None]:
+    """Add the findings, or the diagnosis of its log, to the error of work that failed."""
+    try:
+        yield
+    except FindingsError as error:
+        findings = [finding.to_json() for finding in error.findings]
+        result = {"ok": False, "error": error.message, "log": error.log, "findings": findings}
+        show_findings(error.findings, stderr=True)
+        say(f"error: {error.message}", stderr=True)
+        finish(result, as_json, lambda: None, ok=False)
+    except ArchwrightError as error:
+        if error.log and error.log.is_file():
+            diagnosis = diagnose_file(error.log)
+            if diagnosis.area not in ("none", "harmless"):
+                show_diagnosis(diagnosis, stderr=True)
+        raise

@@ -49,14 +49,17 @@ def still_working(running: Sequence[Activity], since: float) -> str:
 
 def render(running: Sequence[Activity]) -> RenderableType | None:
     now = time.monotonic()
-    # A step that is one download has the same title as that.
-    shown = {each.text: each for each in running if now - each.started >= _SHORTEST_SECONDS}
+    shown: dict[str, Activity] = {}
+    for each in running:
+        # A step that is one download has the same title as that, and gives way to it.
+        if now - each.started >= _SHORTEST_SECONDS and (each.measure or each.text not in shown):
+            shown[each.text] = each
     jobs = [each for each in shown.values() if not (each.is_step or each.measure)]
     rows: list[RenderableType] = []
     for each in (each for each in shown.values() if each not in jobs):
         rows.append(_row(_spinner, each.stage or each.text, duration(now - each.started)))
         if measure := each.measure:
-            bar = ProgressBar(measure.total, measure.done, width=20)
+            bar = ProgressBar(measure.total or None, measure.done, width=20)
             rows.append(_row(bar, describe(measure), "", indent=6))
     for job in jobs[:_MOST_JOBS]:
         rows.append(_row(_spinner, job.text, duration(now - job.started), indent=6))

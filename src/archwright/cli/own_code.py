@@ -10,7 +10,7 @@ import click
 from archwright.builder.amending import amend_runtime
 from archwright.builder.editable import Editable
 from archwright.builder.editable.choices import install_checkout
-from archwright.cli.build_report import explained
+from archwright.cli.diagnosis import explained
 from archwright.cli.options import Command, models_option, scheduler_options
 from archwright.cli.output import finish, say
 from archwright.cli.source_options import externals_option, patch_options

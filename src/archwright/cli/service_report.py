@@ -6,7 +6,7 @@ from typing import Any
 import click
 from click.core import ParameterSource
 
-from archwright.cli.build_report import explained
+from archwright.cli.diagnosis import explained
 from archwright.cli.output import finish, say
 from archwright.serve import service
 from archwright.serve.launch import Launch, ServeOptions

@@ -106,7 +106,8 @@ class WeightDownload:
             from huggingface_hub.utils.tqdm import disable_progress_bars
 
             disable_progress_bars()
-            progress.note(f"downloading {format_size(self.size)} of weights")
+            size = f"{format_size(self.size)} of" if self.size else "the"  # A mirror may not say.
+            progress.note(f"downloading {size} weights")
             self._pool = ThreadPool(1)
             self._running = self._pool.apply_async(self._download_all)
             self._pool.close()
@@ -134,7 +135,8 @@ def _download(transfer: progress.Transfer, model: ModelFiles, file: str) -> None
         def update(self, n: float | None = 1) -> None:
             nonlocal furthest
             self.n += n or 0
-            before, furthest = furthest, min(max(furthest, int(self.n)), model.sizes[file])
+            size = model.sizes[file] or self.total or self.n
+            before, furthest = furthest, max(furthest, int(min(self.n, size)))
             transfer.add(furthest - before)
 
     assert model.repository

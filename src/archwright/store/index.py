@@ -4,8 +4,8 @@ import io
 import json
 from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
-import pypi_simple
 from packaging import tags
 from packaging.requirements import Requirement
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
@@ -15,6 +15,9 @@ from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import Cpu
 from archwright.store import mirrors, network
 from archwright.store.pins import Pin
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 MAX_PAGE_BYTES = 64 << 20
 
@@ -53,7 +56,7 @@ class Platform:
         return max(fitting)[2] if fitting else None
 
 
-def project_files(name: str, index: str | None = None) -> list[pypi_simple.DistributionPackage]:
+def project_files(name: str, index: str | None = None) -> "list[DistributionPackage]":
     address = mirrors.python_index(index)
     if (files := files_at(address, name)) is None:
         raise InputError(
@@ -66,8 +69,10 @@ def page_address(address: str, name: str) -> str:
     return f"{address.rstrip('/')}/{canonicalize_name(name)}/"
 
 
-def files_at(address: str, name: str) -> list[pypi_simple.DistributionPackage] | None:
+def files_at(address: str, name: str) -> "list[DistributionPackage] | None":
     """A package's files on the index at `address`, or None if it has no such package."""
+    import pypi_simple  # With its HTML parser, it would slow the start of every command.
+
     page, body, accept = page_address(address, name), io.BytesIO(), pypi_simple.ACCEPT_ANY
     try:
         reply = network.download(
@@ -93,7 +98,7 @@ def files_at(address: str, name: str) -> list[pypi_simple.DistributionPackage] |
 
 def find(requirement: Requirement, platform: Platform | None, index: str | None = None) -> Pin:
     """The newest wheel for `platform` that meets `requirement`; the sdist if `platform` is None."""
-    releases: dict[Version, dict[str, pypi_simple.DistributionPackage]] = {}
+    releases: dict[Version, dict[str, DistributionPackage]] = {}
     exact = any(
         each.operator in ("==", "===") and "*" not in each.version for each in requirement.specifier
     )

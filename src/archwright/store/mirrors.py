@@ -8,7 +8,6 @@ from pathlib import Path
 from urllib.parse import urlsplit
 
 import platformdirs
-import pypi_simple
 import requests
 import yaml
 from requests.adapters import HTTPAdapter, Retry
@@ -90,7 +89,9 @@ def python_index(name: str | None = None) -> str:
             return checked_address(address, variable)
     if address := _pip_setting("index-url"):
         return checked_address(address, "pip's index-url")
-    return _uv_index() or pypi_simple.PYPI_SIMPLE_ENDPOINT
+    from pypi_simple import PYPI_SIMPLE_ENDPOINT
+
+    return _uv_index() or PYPI_SIMPLE_ENDPOINT
 
 
 def conda_channel() -> str:

@@ -5,9 +5,9 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-import pypi_simple
 from packaging.utils import InvalidWheelFilename, canonicalize_name, parse_wheel_filename
 from packaging.version import InvalidVersion, Version
 
@@ -22,6 +22,9 @@ from archwright.store import downloads, mirrors, network
 from archwright.store.index import files_at
 from archwright.store.pins import Pin
 from archwright.wheels.named import ENGINE, Source, find_named
+
+if TYPE_CHECKING:
+    from pypi_simple import DistributionPackage
 
 WHEELS = Path("wheels")
 _PREFERRED_LABELS: tuple[list[str], ...] = ([], ["retarget"])
@@ -182,7 +185,7 @@ def _has_catalog(index: str) -> bool:
     return True
 
 
-def _download(file: pypi_simple.DistributionPackage, index: str) -> Path:
+def _download(file: "DistributionPackage", index: str) -> Path:
     if "sha256" not in file.digests:
         raise ArchwrightError(f"the index gives no SHA-256 for {file.filename}")
     if file.is_yanked:

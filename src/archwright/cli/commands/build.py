@@ -9,7 +9,8 @@ from archwright.builder.model_needs import rehearse_models
 from archwright.builder.new_release import find_or_start
 from archwright.builder.pipeline import build_wheel
 from archwright.builder.request import request_for
-from archwright.cli.build_report import explained, show_built
+from archwright.cli.build_report import show_built
+from archwright.cli.diagnosis import explained
 from archwright.cli.options import (
     download_options,
     models_option,

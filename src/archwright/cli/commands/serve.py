@@ -8,7 +8,7 @@ from pathlib import Path
 
 import click
 
-from archwright.cli.build_report import explained
+from archwright.cli.diagnosis import explained
 from archwright.cli.options import download_options, engine_option, venv_option
 from archwright.cli.output import finish, json_option, say
 from archwright.cli.serve_report import ask_for_setup, explain, show_end

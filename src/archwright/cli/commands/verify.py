@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from archwright.builder.verify import verify_wheel
-from archwright.cli.build_report import explained
+from archwright.cli.diagnosis import explained
 from archwright.cli.options import download_options, scheduler_options
 from archwright.cli.output import finish, json_option, say
 from archwright.core.scheduler import Scheduler
