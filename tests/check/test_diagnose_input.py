@@ -117,7 +117,7 @@ def test_any_text_around_a_fault_gives_printable_evidence_of_a_fault(pieces, str
     [
         (f"using {TOKEN}.", "using ***."),
         ("vllm serve m --api-key open-sesame --port 1", "vllm serve m --api-key *** --port 1"),
-        ("['vllm', '--api-key', 'open-sesame']", "['vllm', '--api-key', ***"),
+        ("['vllm', '--api-key', 'open-sesame']", "['vllm', '--api-key', ***]"),
         ("{'api_key': ['a', 'b'], 'port': 1}", "{'api_key': ***, 'port': 1}"),
         ("AWS_SECRET_ACCESS_KEY=abc/def HOME=/h", "AWS_SECRET_ACCESS_KEY=*** HOME=/h"),
         ("https://me:pw@git.example/x", "https://***@git.example/x"),

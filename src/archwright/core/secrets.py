@@ -9,7 +9,7 @@ _SECRET_NAME = (
     r"|token|passw(?:or)?d|[_-]pass|passphrase|credentials?|signature)"
 )
 _VALUE = r"""(\[[^\]\n]*\]|'[^'\n]*'|"[^"\n]*"|[^\s,;&)}]+)"""
-_WORD = r"""(?:'[^-'\n][^'\n]*'|"[^-"\n][^"\n]*"|[^\s'"|&>-]\S*)"""
+_WORD = r"""(?:'[^-'\n][^'\n]*'|"[^-"\n][^"\n]*"|[^\s'"|&>*-]\S*)"""
 """One word of a command that is not an option."""
 
 # In each pattern, the group is the secret.

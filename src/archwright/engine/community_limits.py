@@ -8,20 +8,16 @@ from pathlib import Path
 from archwright.engine.arguments import Option, Words, flatten, split_options
 from archwright.engine.command_line import split_model
 from archwright.engine.community import CommunityRecipe, command_of, read_recipe
+from archwright.engine.untrusted import reaches_outside
 
 _STOCK_IMAGES = re.compile(
     r"(.*/)?(vllm|vllm-openai|vllm-node|spark-vllm-docker|dgx-spark-vllm|dgx-vllm-eugr-nightly)"
     r"(-tf5)?([:@].*)?"
 )
 """Images that hold vLLM as it is released, or its main branch."""
-_RUNS_CODE = re.compile(
-    r"confi?g?$|mid|worker-|scheduler-c|logits-|io-p|model-c|.*parser-p|compilation-config\.backend"
-    r"|.*(plugin|cls|class|module-path|custom-passes|inductor-passes)"
-)
-"""The options that load Python code, in any abbreviation that vLLM accepts."""
 _LEFT_OUT = {
     r"tru.*": "it lets others' code run; pass it yourself if the model needs that",
-    r"host|uds?|allow.*|otlp.*|.*endpoint.*|tool-s.*|ssl.*": "it opens this machine to others",
+    r"host|uds?|allow.*|.*endpoint.*|tool-s.*|ssl.*": "it opens this machine to others",
     r"api-key|hf-token": "a key from a shared file is no secret",
     r"download-dir|distributed-executor-backend|nnodes|node-rank|master-.*": "it is the launcher's",
 }
@@ -71,8 +67,8 @@ def _needs(recipe: CommunityRecipe) -> Iterator[str]:
 
 def _judge(option: Option, folder: Path, taken: TakenRecipe) -> Words:
     settings = dict(flatten({option.name: option.value}))
-    if any(_RUNS_CODE.match(name) or value == "custom_class" for name, value in settings.items()):
-        taken.needs.append(f"the code that {option.flag} loads")
+    if any(reaches_outside(name, value) for name, value in settings.items()):
+        taken.needs.append(f"the code, file or host that {option.flag} names")
     elif why := _reason_to_leave_out(option.name):
         taken.left_out.append(f"{option.flag}, since {why}")
     elif settings == {"load-format": "fastsafetensors"}:

@@ -10,21 +10,13 @@ from archwright.check.diagnose.rehearsal import is_published
 from archwright.core.errors import InputError
 from archwright.engine.arguments import Words, options_in, split_options, usual_name
 from archwright.engine.request import read_request
+from archwright.engine.untrusted import reaches_outside
 from archwright.gpu.target import Target, choose_target
 from archwright.recipe.catalog import parse_release, releases
 from archwright.rehearse import Case, Engine, Rehearsal, rehearse
 from archwright.rehearse.find_engine import find_engine
 from archwright.store import downloads
 from archwright.wheels.choose import WheelQuery
-
-# These run code of the log's choosing, write where it says, or connect to hosts that it names.
-_NEED_TRUST = (
-    "trust-remote-code", "worker-cls", "worker-extension-cls", "scheduler-cls", "logits-processors",
-    "model-class-overrides", "io-processor-plugin", "kv-transfer-config", "ec-transfer-config",
-    "kv-events-config", "otlp-traces-endpoint", "profiler-config", "compilation-config.backend",
-    "compilation-config.inductor-passes", "compilation-config.cache-dir",
-    "compilation-config.debug-dump-path",
-)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -128,9 +120,9 @@ def _logged_engine(release: str | None, target: Target, venv: Path | None) -> En
 
 
 def _refuse_untrusted(arguments: Words) -> None:
-    """A log may be anyone's. vLLM also takes the start of an option's name for the whole."""
+    """A log may be anyone's."""
     for name, value in options_in(arguments).items():
-        if value and any(risky.startswith(name) or name.startswith(risky) for risky in _NEED_TRUST):
+        if value and (name.startswith("tru") or reaches_outside(name, value)):
             raise InputError(
                 f"the logged run had --{name}, which can run code or reach other machines",
                 fix="If you trust the log and the model, add --trust-remote-code.",
