@@ -44,7 +44,7 @@ def test_ptx_that_the_driver_refuses_is_named_and_a_way_round_is_found(rehearse)
     assert "unsupported toolchain" in result["error"]
     assert all("flash_fwd" in kernel["name"] for kernel in result["kernels"] if kernel["fault"])
     assert result["backends"]["attention"] == "FLASH_ATTN"
-    assert result["stages"][-2:] == ["prefill and decode", "sampling"]
+    assert result["stages"][-3:] == ["prefill and decode", "sampling", "a full batch"]
     assert result["works_with"] == ["--attention-backend", "TRITON_ATTN"]
     assert result["weights_gib"] == pytest.approx(2 * 32768 * 256 * 2 / 2**30, rel=0.1)
     assert result["longest_context"] == 512

@@ -86,7 +86,7 @@ def test_an_interrupted_module_keeps_its_objects(tmp_path):
         build(in_order, a="int a;", b="broken")
     (tmp_path / "resumed/a.o").unlink()
     again = Scheduler()
-    assert hasattr(ctypes.CDLL(build(again, a="int a;", b="int b;").library), "a")
+    assert hasattr(ctypes.CDLL(build(again, a="int a;", b="int b;")), "a")
     assert list(again.measured) == ["b"]
 
 

@@ -10,6 +10,8 @@ from archwright.rehearse.device.trace import Fault, Trace
 from archwright.rehearse.probes.events import (
     DownloadFailed,
     EngineError,
+    Finished,
+    ModulePassedOver,
     NoTokenizer,
     Stage,
     TooManySequences,
@@ -47,11 +49,20 @@ def stopped_by(kind, *others, stack=(LINEAR,), modules=(), trace=None, **fields)
         (lambda: stopped_by("ImportError", stack=()), "unknown"),
         (lambda: stopped_by("Error", NoTokenizer(True), stack=["vllm/processing.py:f"]), "unknown"),
         (lambda: stopped_by("Error", stack=["vllm/processing.py:f"]), "fails"),
-        (lambda: stopped_by("KeyError", modules=[SKIPPED]), "unknown"),
+        (lambda: stopped_by("KeyError", ModulePassedOver("xqa")), "unknown"),
+        (lambda: stopped_by("RuntimeError", modules=[SKIPPED]), "fails"),
     ],
 )
 def test_an_error_counts_only_if_the_stand_ins_cannot_have_caused_it(judged, verdict):
     assert judged().verdict == verdict
+
+
+def test_an_engine_runs_only_if_every_module_was_compiled():
+    trace = Trace(kernels=[SimpleNamespace(launches=1)])
+    assert judge(trace, Events([Finished()])).verdict == "runs"
+    assert judge(trace, Events([Finished()]), [SKIPPED]).verdict == "unknown"
+    judged = judge(trace, Events([ModulePassedOver("xqa"), Finished()]), [SKIPPED])
+    assert (judged.verdict, "--compile-all" in judged.fix) == ("unknown", True)
 
 
 def test_too_few_mamba_states_are_cured_by_fewer_sequences():

@@ -1,6 +1,7 @@
 """A running virtual GPU, and the variables that put an engine's processes on it."""
 
 import os
+import threading
 import time
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
@@ -17,6 +18,7 @@ from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import Hardware
 from archwright.rehearse.caches import KernelCaches, kernel_caches
 from archwright.rehearse.compiling.builder import CompilerError, ModuleBuilder
+from archwright.rehearse.compiling.prebuilt import PrebuiltModules
 from archwright.rehearse.device.gpu import Device
 from archwright.rehearse.device.server import DeviceServer
 from archwright.rehearse.device.stand_ins import StandIns, build_stand_ins
@@ -24,16 +26,19 @@ from archwright.rehearse.device.trace import Trace
 from archwright.rehearse.engine import Engine
 from archwright.rehearse.probes.events import (
     BuildOutcome,
+    ModulePassedOver,
+    ModuleSought,
     ModuleWanted,
     Note,
     Shortfall,
     Stage,
 )
 from archwright.rehearse.processes import kill_all, memory_of, spare_memory, started_in
+from archwright.rehearse.report import Compile
 from archwright.rehearse.variables import toolkit_variables, user_variables
 from archwright.store import downloads
 
-WAIT_SECONDS = 180
+WAIT_SECONDS = 3600
 """A FlashInfer module that should take longer than this to compile is passed over."""
 
 
@@ -48,9 +53,11 @@ class VirtualGpu:
     scheduler: Scheduler
     """Its memory is for the engine and the compilers together."""
     builder: ModuleBuilder
+    prebuilt: PrebuiltModules
     events: Events = field(default_factory=Events)
     on_loaded: Callable[[], None] | None = None
     _last_event: float = 0
+    _finding: threading.Lock = field(default_factory=threading.Lock)
 
     @property
     def trace(self) -> Trace:
@@ -67,6 +74,9 @@ class VirtualGpu:
 
     @property
     def last_heard(self) -> float:
+        """When the engine was last active, or now if it is waiting for us."""
+        if self.builder.busy.locked() or self._finding.locked():
+            return time.monotonic()
         return max(self._last_event, self.server.last_request)
 
     def stop(self) -> None:
@@ -82,9 +92,11 @@ class VirtualGpu:
         self.trace.fall_short("the rehearsal was asked to stop after loading")
         self.stop()
 
-    def handle(self, event: ProbeEvent) -> BuildOutcome | None:
+    def handle(self, event: ProbeEvent) -> BuildOutcome | str | None:
         self._last_event, new = time.monotonic(), self.events.add(event)
         match event:
+            case ModuleSought(name) if self.caches.ordinary:
+                return self._find_prebuilt(name)
             case ModuleWanted(ninja):
                 return self._build(Path(ninja))
             case Shortfall(reason):
@@ -97,9 +109,24 @@ class VirtualGpu:
             self.on_loaded()
         return None
 
+    def _find_prebuilt(self, name: str) -> str | None:
+        with self._finding:
+            library = self.prebuilt.library(name)
+        self._last_event = time.monotonic()
+        if not library:
+            return None
+        found = Compile(
+            compiler="FlashInfer", name=name, files=0, cpu_seconds=0, library=str(library)
+        )
+        self.builder.modules[name] = found
+        return found.library
+
     def _build(self, ninja: Path) -> BuildOutcome:
         try:
-            return "built" if self.builder.build(ninja).checked else "passed-over", ""
+            if self.builder.build(ninja):
+                return "built", ""
+            self.events.add(ModulePassedOver(ninja.parent.name))
+            return "passed-over", ""
         except (CompilerError, Stopped) as error:
             return "failed", error.message
         except (ArchwrightError, OSError) as error:
@@ -145,7 +172,8 @@ def virtual_gpu(
         builder = ModuleBuilder(engine, caches.flashinfer, budget, tools, patience)
         warm_up = {"VLLM_DEEP_GEMM_WARMUP": "relax" if compile_all else "skip"}
         settings = warm_up | chosen | caches.variables | _own_variables(folder, stand_ins)
-        gpu = VirtualGpu(settings, server, folder, caches, whole, builder)
+        prebuilt = PrebuiltModules(engine, hardware.gpu.capability)
+        gpu = VirtualGpu(settings, server, folder, caches, whole, builder, prebuilt)
         copy_probes(gpu.code, "rehearse/probes")
         (gpu.code / "sitecustomize.py").write_text(f"import {PACKAGE}.rehearse.probes.start\n")
         with server.at(folder / "gpu"), listening(folder, gpu.handle) as address:
@@ -164,6 +192,9 @@ def _own_variables(folder: Path, stand_ins: StandIns) -> dict[str, str]:
         "LD_LIBRARY_PATH": str(stand_ins.folder),
         "TRITON_LIBCUDA_PATH": str(stand_ins.folder),
         "CUTE_DSL_LIBS": ":".join(str(path) for path in libraries if "cute" in path.name),
+        # Choices that were kept would hide the kernels that a first start tries.
+        "FLASHINFER_AUTOTUNE_CACHE_DIR": str(folder / "tuning"),
+        "VLLM_FLASHINFER_AUTOTUNE_CACHE_DIR": str(folder / "tuning"),
         # What the engine compiles by itself, it compiles one file at a time.
         "MAX_JOBS": "1",
         "TORCHINDUCTOR_COMPILE_THREADS": "1",

@@ -121,11 +121,8 @@ def other_compiles(trace: Trace, seen: Events) -> tuple[Compile, ...]:
 def unchecked_in(
     trace: Trace, seen: Events, compiles: Collection[Compile], compile_all: bool
 ) -> Iterator[str]:
-    if skipped := [each.name for each in compiles if not each.checked]:
-        yield (
-            f"Whether FlashInfer's {listed(map(short_module_name, skipped), 4)} would compile, "
-            "launch and fit; --compile-all finds out."
-        )
+    if skipped := [short_module_name(each.name) for each in compiles if not each.checked]:
+        yield f"The kernels of FlashInfer's {listed(skipped, 4)}."
     if not compile_all and any(each.compiler == "DeepGEMM" for each in compiles):
         yield "DeepGEMM's warm-up, which compiles more shapes; --compile-all includes it."
     if trace.libraries:

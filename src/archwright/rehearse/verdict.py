@@ -57,7 +57,7 @@ def judge(
     faults = tuple(fault for fault in trace.faults if _counts(fault, error))
     # Another backend may need no download.
     downloads = tuple(failure.stack for failure in seen.of(events.DownloadFailed))
-    skipped = [short_module_name(module.name) for module in modules if not module.checked]
+    skipped = [short_module_name(module.name) for module in seen.of(events.ModulePassedOver)]
     if size := seen.first(events.WeightsTooLarge):
         return _too_large(size)
     if faults:
@@ -72,10 +72,17 @@ def judge(
         return Judgement("fails", text, fix.format(build=build), faults, (*places, *downloads))
     if trace.shortfall:
         return Judgement("unknown", trace.shortfall, failed_in=downloads)
+    if skipped:
+        text = f"FlashInfer's {listed(skipped, 3)} would take too long to compile on this machine"
+        return Judgement(
+            "unknown", text, "Wait for it with --compile-all, or choose another backend."
+        )
     if error:
-        return _judge_error(trace, seen, error, skipped, output)
+        return _judge_error(trace, seen, error, output)
     if not seen.first(events.Finished):
         return Judgement("unknown", f"the engine {stopped}{during(seen)}")
+    if broken := [short_module_name(module.name) for module in modules if not module.checked]:
+        return Judgement("unknown", f"a part of FlashInfer's {listed(broken, 3)} did not compile")
     if not any(kernel.launches for kernel in trace.kernels):
         return Judgement("unknown", "the engine launched no kernel on the virtual GPU")
     return Judgement("runs")
@@ -108,9 +115,7 @@ def _too_large(size: events.WeightsTooLarge) -> Judgement:
     )
 
 
-def _judge_error(
-    trace: Trace, seen: Events, error: EngineError, skipped: list[str], output: str
-) -> Judgement:
+def _judge_error(trace: Trace, seen: Events, error: EngineError, output: str) -> Judgement:
     text = " ".join(f"{error.type}: {error.message}".split())[:500]
     innermost, places = "".join(error.stack[:1]), (_place_of(error),)
     if _OF_THIS_MACHINE.intersection(error.kinds) or _FETCHES.fullmatch(innermost):
@@ -128,7 +133,6 @@ def _judge_error(
         too_large = None
     doubts = {
         "it follows from a value that no kernel computed": error.after_reading,
-        f"FlashInfer's {listed(skipped, 3)} had not been compiled": skipped and not too_large,
         "it may follow from the made-up tokenizer and processor": seen.first(events.NoTokenizer)
         and any(re.search("process(or|ing)|tokeniz", place) for place in error.stack[:6])
         and not any("after_loading" in place for place in error.stack),

@@ -51,7 +51,7 @@ class Watchdog:
         self._engine = started_in(self._gpu.folder)
         self._compilers = started_in(self._gpu.compilers_folder)
         with suppress(psutil.Error):
-            if self._compilers or any(each.name() in _COMPILERS for each in self._engine):
+            if any(each.name() in _COMPILERS for each in self._engine):
                 self._compiled = time.monotonic()
 
     def _excess(self) -> str | None:
@@ -70,5 +70,4 @@ class Watchdog:
 
     def _stall(self) -> str | None:
         idle = time.monotonic() - max(self._compiled, self._gpu.last_heard)
-        waiting = self._gpu.builder.busy.locked()
-        return f"hung for {self._patience:g} s" if idle > self._patience and not waiting else None
+        return f"hung for {self._patience:g} s" if idle > self._patience else None

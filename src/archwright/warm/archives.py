@@ -6,9 +6,11 @@ from contextlib import suppress
 from pathlib import Path
 
 from archwright.core.errors import InputError
+from archwright.environment.create import write_hook
 from archwright.environment.layout import Runtime
 from archwright.environment.registry import read_registry, remember_archive
 from archwright.environment.warm_archive import (
+    KERNELS,
     WarmIndex,
     archive_name,
     check_warm,
@@ -43,11 +45,22 @@ def grow(
     with cache.exclusive(archive), tempfile.TemporaryDirectory(dir=cache.area("throwaway")) as work:
         if archive.is_file() and archive.stat().st_size:
             old = extract_warm(archive, Path(work), manifest)
-            files = {name: Path(work, name) for name in old.files} | files
+            files = _merged({name: Path(work, name) for name in old.files}, files)
             models, gpu = [*old.models, *models], gpu or old.gpu
-        write_warm(archive, manifest, files | dict(new), tuple(sorted(set(models))), gpu)
+        write_warm(archive, manifest, _merged(files, new), tuple(sorted(set(models))), gpu)
     remember_archive(archive)
+    write_hook(runtime, runtime.record())  # It compiles the parts that a module still lacks.
     return unpack_warm(archive, runtime, manifest)
+
+
+def _merged(old: Mapping[str, Path], new: Mapping[str, Path]) -> dict[str, Path]:
+    """Of two builds of a FlashInfer module, the larger has more of its parts."""
+    fuller = {
+        name: old[name]
+        for name in old.keys() & new.keys()
+        if name.startswith(KERNELS) and old[name].stat().st_size > new[name].stat().st_size
+    }
+    return {**old, **new, **fuller}
 
 
 def archives_for(manifest: WheelInfo, wheels: Path) -> list[Path]:

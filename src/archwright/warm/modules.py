@@ -22,7 +22,9 @@ def keep_modules(runtime: Runtime, gpu: Gpu, rehearsal: Rehearsal) -> None:
     """The modules fit `gpu` alone, so an environment that was made for another GPU gets none."""
     if parse_arch(runtime.record().arch).capability != gpu.capability:
         return
-    for library in (each for each in modules_of(rehearsal) if each.stem not in runtime.warmed):
+    sizes = {name: file.stat().st_size for name, file in runtime.warmed.items()}
+    # A module that is compiled by parts grows as models reach more of it.
+    for library in (m for m in modules_of(rehearsal) if m.stat().st_size > sizes.get(m.stem, -1)):
         try:
             with staged(runtime.site / COMPILED_AHEAD / library.stem / library.name) as copy:
                 shutil.copy(library, copy)

@@ -1,16 +1,15 @@
 """Starts a real server once, with empty caches, and collects what it compiled."""
 
-import json
 import os
 from dataclasses import dataclass
 from pathlib import Path
 
-from archwright.core import process
+from archwright.core.errors import ArchwrightError
 from archwright.engine.settings import ServerSettings
 from archwright.environment.layout import Runtime
+from archwright.environment.probes.channel import Raised, Returned
+from archwright.environment.probing import Probe, run_probe
 from archwright.environment.warm_archive import CACHES, kernel_name
-
-FIRST_TOKEN = Path(__file__).with_name("probes") / "first_token.py"
 
 
 @dataclass(frozen=True)
@@ -27,11 +26,16 @@ def time_start(runtime: Runtime, settings: ServerSettings, caches: Path, log: Pa
     places = {name: str(caches / name) for name in names}
     variables = {**settings.request.variables, **os.environ, **places}
     variables.pop("DG_JIT_CACHE_DIR", None)
-    result = caches / "times.json"
     caches.mkdir(parents=True, exist_ok=True)
     arguments = ["serve", settings.request.model, *settings.arguments]
-    process.run([runtime.python, FIRST_TOKEN, result, *arguments], env=variables, log=log)
-    return Start(**json.loads(result.read_text()))
+    probe = Probe("warm.probes.first_token:time_first_token", {"arguments": arguments})
+    ended, events = run_probe([runtime.python], probe, env=variables, log=log)
+    if times := events.first(Returned):
+        return Start(**times.value)
+    error = events.first(Raised)
+    raise ArchwrightError(
+        error.message if error else f"the start ended with status {ended.returncode}", log=log
+    )
 
 
 def compiled_in(caches: Path) -> dict[str, Path]:

@@ -13,7 +13,7 @@ from collections.abc import Collection
 from functools import cache, partial
 from pathlib import Path
 
-from . import engine, limits
+from . import engine, limits, parts
 from .imports import after_import
 from .memory import pools
 
@@ -112,6 +112,7 @@ def prepare() -> None:
         for name, value in kept_caches(home, hub, mounts).items():
             os.environ.setdefault(name, value)
     after_import("vllm.utils.flashinfer", partial(engine.explain_kernels, site))
+    after_import("flashinfer.jit.core", parts.compile_in_parts)
     if REHEARSAL_VARIABLE not in os.environ:
         after_import("vllm.engine.arg_utils", partial(limits.limit_memory, record["shared_memory"]))
         after_import("vllm.v1.worker.gpu_worker", limits.guard_workers)

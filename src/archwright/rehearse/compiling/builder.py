@@ -83,16 +83,16 @@ class ModuleBuilder:
         if self._scheduler:
             self._scheduler.stop()
 
-    def build(self, ninja: Path) -> Compile:
+    def build(self, ninja: Path) -> Path | None:
+        """The stripped library, or None if the module is passed over."""
         with self.busy:
             folder, name = ninja.parent, ninja.parent.name
-            listed = json.loads(
-                self._run(
-                    f"{shlex.join([str(self._tools.ninja), '-f', str(ninja)])} -t compdb", folder
-                )
-            )
+            listing = shlex.join([str(self._tools.ninja), "-f", str(ninja), "-t", "compdb"])
+            listed = json.loads(self._run(listing, folder))
             rules = [_Rule(r["command"], r["file"], folder / r["output"]) for r in listed]
             costs = [compile_cost(rule.source).seconds for rule in rules if rule.compiles]
+            # A module is built again for each part, and stays unchecked if any was not compiled.
+            sound = name not in self.modules or self.modules[name].checked
             module = self.modules[name] = Compile(
                 compiler="FlashInfer",
                 name=name,
@@ -100,13 +100,15 @@ class ModuleBuilder:
                 cpu_seconds=round(sum(costs)),
                 checked=False,
             )
-            if self._compile([rule for rule in rules if rule.compiles], folder):
-                for rule in rules:
-                    if not rule.compiles:
-                        self._run(rule.command, folder)
-                made = {"checked": True, "library": str(self._stripped(rules[-1].output))}
-                self.modules[name] = module.model_copy(update=made)
-            return self.modules[name]
+            if not self._compile([rule for rule in rules if rule.compiles], folder):
+                return None
+            for rule in rules:
+                if not rule.compiles:
+                    self._run(rule.command, folder)
+            library = self._stripped(rules[-1].output)
+            made = {"checked": sound, "library": str(library)}
+            self.modules[name] = module.model_copy(update=made)
+            return library
 
     def _compile(self, rules: list[_Rule], folder: Path) -> bool:
         """False if the module is passed over."""
@@ -141,7 +143,8 @@ class ModuleBuilder:
                 objects.keep(key, [*map(objects.portable, inputs)], rule.output)
 
         files = counted(len(missing), "file")
-        progress.note(f"compiling {files} of FlashInfer's {short_module_name(folder.name)}")
+        if any(not rule.source.endswith("/stubs.cpp") for rule, _ in missing.values()):
+            progress.note(f"compiling {files} of FlashInfer's {short_module_name(folder.name)}")
         scheduler.expect(costs)
         scheduler.map(run, missing)
         return True

@@ -50,4 +50,4 @@ def compile_generated(
             return []
         builder = ModuleBuilder(engine, workspace, lambda: scheduler, process.listed_environment())
         with progress.step(f"Compiling FlashInfer's modules for {arch}"):
-            return [Path(str(builder.build(ninja).library)) for ninja in missing]
+            return [*filter(None, map(builder.build, missing))]

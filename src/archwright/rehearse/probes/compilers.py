@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Any
 
 from ...environment.hook.imports import wrap
+from ...environment.hook.parts import compile_in_parts
 from ...environment.probes.channel import report
 from .device import engine_stack
 from .events import (
     DownloadFailed,
     KernelTooLarge,
+    ModuleSought,
     ModuleWanted,
     Shortfall,
     TritonFolder,
@@ -47,6 +49,8 @@ class PassedOverError(Exception):
 
 @on_import("flashinfer.jit.core")
 def _leave_compiling_to_archwright(module: Any) -> None:
+    compile_in_parts(module)
+
     @wrap(module, "run_ninja")
     def _build(original: Any, folder: Path, ninja: Path, *rest: Any, **options: Any) -> None:
         outcome, output = report(ModuleWanted(str(ninja)))
@@ -60,9 +64,12 @@ def _leave_compiling_to_archwright(module: Any) -> None:
         """Each module is built when it is loaded."""
 
     @wrap(module.JitSpec, "build_and_load")
-    def _load(original: Any, *arguments: Any, **options: Any) -> Any:
+    def _load(original: Any, spec: Any, *arguments: Any, **options: Any) -> Any:
+        lacking = hasattr(spec, "sources") and not spec.is_aot
+        if lacking and (prebuilt := report(ModuleSought(spec.name))):
+            return spec.load(Path(prebuilt))
         try:
-            return original(*arguments, **options)
+            return original(spec, *arguments, **options)
         except PassedOverError:
             return NotCompiled()
 

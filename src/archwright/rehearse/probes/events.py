@@ -134,10 +134,24 @@ class KernelTooLarge(ProbeEvent):
 
 
 @dataclass(frozen=True)
+class ModuleSought(ProbeEvent):
+    """FlashInfer lacks a module. The answer is the path of a prebuilt library, or None."""
+
+    name: str
+
+
+@dataclass(frozen=True)
 class ModuleWanted(ProbeEvent):
     """FlashInfer waits for the library of a ninja file. The answer is a `BuildOutcome`."""
 
     ninja: str
+
+
+@dataclass(frozen=True)
+class ModulePassedOver(ProbeEvent):
+    """archwright did not compile a module, or a part of one, since it would take too long."""
+
+    name: str
 
 
 BuildOutcome = tuple[Literal["built", "passed-over", "failed"], str]

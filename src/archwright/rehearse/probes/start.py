@@ -1,10 +1,13 @@
 """Runs at the start of every Python on the virtual GPU."""
 
 import atexit
+import gc
 
 from . import compilers, device, engine, machine, reads, values
 
 __all__ = ["compilers", "engine", "machine", "reads", "values"]
 
+# Importing and compiling make millions of objects that live on, which the collector rescans.
+gc.set_threshold(50_000, 20, 20)
 device.observe(True)
 atexit.register(device.observe, False)

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from .front_end import check_server_arguments
+
 _TOKENS = 4
 _MOST_STEPS = 200
 _LENGTHS = (5, 70, 200)
@@ -28,7 +30,9 @@ def parse(parser: Any, model: str, arguments: Sequence[str]) -> Any:
 
     parsed = parser.parse_args([model, *arguments])
     validate_parsed_serve_args(parsed)
-    parsed.model, parsed.load_format, parsed.model_loader_extra_config = model, "dummy", {}
+    parsed.model = model
+    check_server_arguments(parsed)
+    parsed.load_format, parsed.model_loader_extra_config = "dummy", {}
     parsed.nnodes, parsed.node_rank, parsed.distributed_executor_backend = 1, 0, None
     return parsed
 
@@ -78,7 +82,9 @@ def batches(engine: Any) -> Iterator[tuple[str, list[tuple[Any, Any]]]]:
     def parameters(**options: Any) -> Any:
         if config.model_config.runner_type == "pooling":
             return PoolingParams(task=engine.get_supported_tasks()[0])
-        return SamplingParams(max_tokens=_TOKENS, ignore_eos=True, detokenize=False, **options)
+        return SamplingParams(
+            **{"max_tokens": _TOKENS} | options, ignore_eos=True, detokenize=False
+        )
 
     yield "prefill and decode", [(prompts[0], parameters(temperature=0))]
     yield "prefill and decode", [(prompt, parameters(temperature=0)) for prompt in prompts]
@@ -87,13 +93,47 @@ def batches(engine: Any) -> Iterator[tuple[str, list[tuple[Any, Any]]]]:
     yield "sampling", [(prompts[0], parameters()), (prompts[1], parameters(temperature=0))]
     if image := _image_prompt(engine):
         yield "an image", [(image, parameters(temperature=0))]
+    limits = config.scheduler_config
+    # The first must still be decoding when the last has been let in.
+    tokens = min(_TOKENS + 4 * limits.max_num_seqs // limits.max_num_batched_tokens, room)
+    full = [parameters(max_tokens=tokens, top_p=0.9) for _ in range(limits.max_num_seqs)]
+    yield "a full batch", [(_text(2, 10 + n % 200), each) for n, each in enumerate(full)]
+    if room > lengths[-1]:
+        longest = (_text(room, 9), parameters(temperature=0))
+        _pretend_to_prefill(engine, *longest)
+        yield "the longest context", [longest, (prompts[1], parameters(temperature=0))]
+
+
+def _pretend_to_prefill(engine: Any, prompt: dict[str, Any], parameters: Any) -> None:
+    """Put all but the end of `prompt` into the prefix cache, by running only the scheduler.
+
+    The model then sees the longest context in a few steps. Without that cache, it takes them all.
+    """
+    from vllm.v1.outputs import ModelRunnerOutput
+
+    config, scheduler = engine.vllm_config, engine.engine_core.engine_core.scheduler
+    if not config.cache_config.enable_prefix_caching or scheduler.connector:
+        return
+    for _ in range(_MOST_STEPS):
+        if scheduler.has_requests():
+            engine.step()  # The workers learn that the earlier requests have ended.
+    end = len(prompt["prompt_token_ids"]) - 2 * config.scheduler_config.max_num_batched_tokens
+    engine.add_request("ahead", prompt, parameters)
+    (request,) = scheduler.requests.values()
+    name = request.request_id
+    while request.num_computed_tokens < end and (step := scheduler.schedule()).num_scheduled_tokens:
+        scheduler.update_from_output(step, ModelRunnerOutput([name], {name: 0}))
+    engine.abort_request(["ahead"])
 
 
 def finish(engine: Any, batch: list[tuple[Any, Any]]) -> None:
     for place, (prompt, parameters) in enumerate(batch):
         engine.add_request(str(place), prompt, parameters)
-    for _ in range(_MOST_STEPS):
+    tokens = sum(len(prompt["prompt_token_ids"]) for prompt, _ in batch)
+    chunk = engine.vllm_config.scheduler_config.max_num_batched_tokens
+    steps = _MOST_STEPS + 2 * _TOKENS * len(batch) + 4 * tokens // chunk
+    for _ in range(steps):
         if not engine.has_unfinished_requests():
             return
         engine.step()
-    raise StuckError(f"the requests had not ended after {_MOST_STEPS} steps")
+    raise StuckError(f"the requests had not ended after {steps} steps")

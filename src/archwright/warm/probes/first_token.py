@@ -1,7 +1,4 @@
-"""Starts vLLM on loopback, times its first token, samples a few more, and stops it.
-
-Usage: python first_token.py RESULT.json serve MODEL [vLLM's arguments]
-"""
+"""Starts vLLM on loopback, times its first token, samples a few more, and stops it."""
 
 import contextlib
 import http.client
@@ -38,10 +35,11 @@ def wait_until_ready(server: subprocess.Popen[bytes], port: int) -> None:
             if ask(port, "/health")[0] == 200:
                 return
         time.sleep(0.2)
-    sys.exit(f"vLLM ended with status {server.returncode} before it was ready")
+    raise RuntimeError(f"vLLM ended with status {server.returncode} before it was ready")
 
 
-def main(result: str, *arguments: str) -> None:
+def time_first_token(arguments: list[str]) -> dict[str, float]:
+    """`arguments` are those after `vllm`."""
     with socket.socket() as free:
         free.bind((HOST, 0))
         port = free.getsockname()[1]
@@ -57,15 +55,11 @@ def main(result: str, *arguments: str) -> None:
                 port, "/v1/completions", {"prompt": "One, two, three,", **sampling}
             )
             if status != 200:
-                sys.exit(f"vLLM answered {status}: {answer.decode(errors='replace')}")
+                raise RuntimeError(f"vLLM answered {status}: {answer.decode(errors='replace')}")
             times.setdefault("first_token", time.monotonic() - started)
-        Path(result).write_text(json.dumps(times))
+        return times
     finally:
         server.terminate()
         with contextlib.suppress(subprocess.TimeoutExpired):
             server.wait(30)
         server.kill()
-
-
-if __name__ == "__main__":
-    main(*sys.argv[1:])
