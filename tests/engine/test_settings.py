@@ -98,22 +98,9 @@ def test_backends_are_pinned_only_to_avoid_a_long_compile(quantization, pinned):
 FP8_CACHE = {"model_type": "llama", "quantization_config": {"kv_cache_quant_algo": "FP8"}}
 
 
-@pytest.mark.parametrize(
-    ("config", "own", "module"),
-    [
-        ({"model_type": "gpt_oss"}, [], "batch_prefill_attention_sink_bf16_bf16_64_64"),
-        (FP8_CACHE, [], "batch_prefill_with_kv_cache_dtype_q_bf16_dtype_kv_e4m3_dtype_o_bf16"),
-        ({"model_type": "llama"}, ["--kv_cache_dtype=fp8"], "batch_prefill_with_kv_e4m3"),
-        (FP8_CACHE, ["--kv-cache-dtype", "bfloat16"], None),
-        ({**FP8_CACHE, "kv_lora_rank": 512}, ["--kv-cache-dtype", "fp8"], None),
-        ({"model_type": "gpt_oss"}, ["-ac.backend", "FLASHINFER"], None),
-    ],
-)
-def test_attention_waits_for_flashinfer_to_be_warmed(config, own, module):
-    pinned = {"attention": "TRITON_ATTN"} if module else {}
-    assert backends("m", config, own, warmed=["sampling"]) == pinned
-    assert backends("m", config, own, gpu="h100") == {}
-    assert backends("m", config, own, warmed=[module or "sampling"]) == {}
+@pytest.mark.parametrize("config", [{"model_type": "gpt_oss"}, FP8_CACHE])
+def test_attention_is_left_to_vllm(config):
+    assert backends("m", config, ["--kv-cache-dtype", "fp8"], warmed=["sampling"]) == {}
 
 
 def test_a_format_in_modelopts_own_file(tmp_path):
