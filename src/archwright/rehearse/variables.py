@@ -5,14 +5,24 @@ import re
 from collections.abc import Mapping
 
 from archwright.core.secrets import mask
+from archwright.environment.hook.parts import WHOLE_VARIABLE
 from archwright.environment.layout import Runtime
 from archwright.rehearse.engine import Engine
 
-_PREFIXES = ("VLLM_", "FLASHINFER_", "TRITON_", "PYTORCH_", "TORCH_", "DG_", "CUTE_DSL_")
+_PREFIXES = (
+    "VLLM_",
+    "FLASHINFER_",
+    "TRITON_",
+    "PYTORCH_",
+    "TORCH_",
+    "DG_",
+    "CUTE_DSL_",
+    WHOLE_VARIABLE,
+)
 _PLACES = ("_DIR", "_ROOT", "_BASE", "_HOME", "_DEST")
 _TOOLKIT = ("CUDA_HOME", "CC", "CXX")
 _LEAVE_CODE_ALONE = re.compile(
-    r"VLLM_\w+|PYTORCH_\w+|TORCH_(CUDA_ARCH_LIST|LOGS|NCCL_\w+)"
+    rf"{WHOLE_VARIABLE}|VLLM_\w+|PYTORCH_\w+|TORCH_(CUDA_ARCH_LIST|LOGS|NCCL_\w+)"
     r"|FLASHINFER_(NO_DOWNLOAD|DISABLE_VERSION_CHECK|LOGGING_LEVEL|CUBINS_REPOSITORY)"
     r"|(CUDA_DEVICE|HF|NCCL|OMP|TIKTOKEN|TRANSFORMERS)_\w+"
 )

@@ -55,19 +55,20 @@ def compile_in_parts(core: Any) -> None:
     @wrap(spec_class, "load")
     def _load(original: Any, spec: Any, so_path: Path | None = None) -> Any:
         module = original(spec, so_path)
-        library = ctypes.CDLL(str(so_path or spec.jit_library_path), os.RTLD_LAZY | os.RTLD_NOLOAD)
-        if hasattr(library, "archwright_compile"):
-            _loaded.append(partial := PartialModule(spec, core, build))
-            partial.adopt(library)
+        if any(re.fullmatch(rule.module, spec.name) for rule in RULES):
+            library = ctypes.CDLL(str(so_path or spec.jit_library_path), os.RTLD_LAZY)
+            if hasattr(library, "archwright_compile"):
+                _loaded.append(partial := PartialModule(spec, core, build))
+                partial.adopt(library)
         return module
 
 
 def _rule_for(spec: Any) -> PartRule | None:
     rule = next((rule for rule in RULES if re.fullmatch(rule.module, spec.name)), None)
+    if not (rule and any(re.fullmatch(rule.waiting, source.name) for source in spec.sources)):
+        return None
     # A module that registers something as it is loaded cannot be loaded twice.
-    if rule and not any(_REGISTERS in source.read_text() for source in spec.sources):
-        return rule
-    return None
+    return None if any(_REGISTERS in source.read_text() for source in spec.sources) else rule
 
 
 class PartialModule:
