@@ -30,9 +30,11 @@ def rehearse(archwright, tmp_path, monkeypatch):
     monkeypatch.setenv("VLLM_USE_FLASHINFER_SAMPLER", "0")
     common = ("--gpu", "gb10", "--wheel", f"vllm=={releases()[0]}", "--plain")
 
-    def call(*options, **changes):
+    def call(*options, arguments=(), **changes):
         (tmp_path / "config.json").write_text(json.dumps(SMALL | changes))
-        return archwright("rehearse", tmp_path, *common, *options, "--", "--enforce-eager")
+        return archwright(
+            "rehearse", tmp_path, *common, *options, "--", "--enforce-eager", *arguments
+        )
 
     return call
 
@@ -53,6 +55,12 @@ def test_ptx_that_the_driver_refuses_is_named_and_a_way_round_is_found(rehearse)
 
     assert rehearse("--json").json["cached"]
     assert "-- --enforce-eager --attention-backend TRITON_ATTN\n" in rehearse().stdout
+
+
+def test_a_parser_that_the_server_lacks_is_refused(rehearse):
+    outcome = rehearse(arguments=("--enable-auto-tool-choice", "--tool-call-parser", "hermess"))
+    assert outcome.status == 2
+    assert "invalid tool call parser: hermess" in outcome.stderr
 
 
 def test_weights_that_do_not_fit_are_measured(rehearse):

@@ -23,7 +23,7 @@ def check_server_arguments(parsed: Any) -> None:
         serve.setup_server(own, **options)[1].close()
     if parsed.reasoning_parser:
         ReasoningParserManager.get_reasoning_parser(parsed.reasoning_parser)
-    if parsed.load_format not in model_loader._LOAD_FORMAT_TO_MODEL_LOADER:
+    if parsed.load_format.lower() not in model_loader._LOAD_FORMAT_TO_MODEL_LOADER:
         raise ValueError(f"there is no load format {parsed.load_format!r}")
     if parsed.ssl_certfile:
         try:

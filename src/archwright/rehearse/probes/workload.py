@@ -11,7 +11,7 @@ _LENGTHS = (5, 70, 200)
 
 
 class StuckError(Exception):
-    """The requests did not end."""
+    """The rehearsal could not take its requests to their end."""
 
 
 def serve_parser() -> Any:
@@ -100,7 +100,10 @@ def batches(engine: Any) -> Iterator[tuple[str, list[tuple[Any, Any]]]]:
     yield "a full batch", [(_text(2, 10 + n % 200), each) for n, each in enumerate(full)]
     if room > lengths[-1]:
         longest = (_text(room, 9), parameters(temperature=0))
-        _pretend_to_prefill(engine, *longest)
+        try:
+            _pretend_to_prefill(engine, *longest)
+        except Exception as error:
+            raise StuckError("the scheduler does not run without the model") from error
         yield "the longest context", [longest, (prompts[1], parameters(temperature=0))]
 
 
