@@ -101,7 +101,8 @@ def test_a_folder_with_other_files_is_refused_at_once(archwright, started, wheel
 def test_the_cheapest_way_that_passes_is_taken(archwright, ways, monkeypatch, needed, taken):
     cases = needing(monkeypatch, needed.replace(".99", "a.99"))
     assert archwright("serve", "./m", "--yes").status == 0
-    assert (ways, len(cases)) == (taken, len(taken) + 1)
+    # A wheel is passed over only once the model has failed without our batch size too.
+    assert (ways, len(cases)) == (taken, 2 * len(taken) + 1)
     assert needed in find_runtime().record().version
     assert len(list(Path("wheels").glob("*.cdx.json"))) == len(taken)
 

@@ -40,6 +40,7 @@ def test_a_model_that_runs(serve, verdict, started):
     assert options_in(cases[0].arguments) == {
         "gpu-memory-utilization": "0.7",
         "max-model-len": "auto",
+        "max-num-batched-tokens": "8192",
         "moe-backend": "triton",
         "tensor-parallel-size": "1",
     }
@@ -128,7 +129,8 @@ def test_a_setting_that_cures_a_fault_replaces_ours_but_not_the_users(serve, ver
 def test_the_users_own_choice_is_undone_first(serve, verdict):
     cases = verdict("fails", {"moe-backend": "triton"}, fix="Set VLLM_USE_DEEP_GEMM=0.")
     refused = serve("--moe-backend", "deep_gemm")
-    assert [options_in(case.arguments)["moe-backend"] for case in cases] == ["deep_gemm", "triton"]
+    tried = [options_in(case.arguments)["moe-backend"] for case in cases]
+    assert tried == ["deep_gemm", "deep_gemm", "triton"]  # The first has our batch size too.
     assert "DEEP_GEMM" not in refused.stderr
 
 
@@ -141,7 +143,7 @@ def test_a_draft_gets_a_backend_of_its_own_where_ours_does_not_suit_it(serve, ve
 
 def test_too_few_mamba_blocks_limit_the_batch_and_not_the_context(serve, verdict, started):
     cases = verdict("does-not-fit", {"max-num-seqs": "40"}, most_sequences=40, longest_context=9000)
-    assert (serve().status, len(cases)) == (0, 2)
+    assert (serve().status, len(cases)) == (0, 4)  # With and without our batch size.
     assert options_in(started[0].words)["max-model-len"] == "auto"
 
 
@@ -150,7 +152,7 @@ def test_a_model_that_is_too_large_needs_force(serve, verdict, started):
     assert ("--nodes" in serve().stderr, started) == (True, [])
     assert "starting anyway: x does not fit" in serve("--force").stderr
     serve("--no-rehearsal")
-    assert (len(cases), len(started)) == (2, 2)
+    assert (len(cases), len(started)) == (3, 2)
     assert "--tensor-parallel-size" not in started[0].words
 
 
@@ -219,7 +221,8 @@ def test_every_command_chooses_the_same_settings(
     archwright("smoke", "--python", runtime.folder, "--model", "a/b", "--", *own)
     archwright("warm", *here, "--serve", "a/b --seed 1")
     served, smoked, warmed = started[0].words[3:], *started[1:]
-    assert served == smoked == warmed
+    assert served == warmed
+    assert options_in(served) == options_in(smoked) | {"max-num-batched-tokens": "8192"}
     assert options_in(served)["moe-backend"] == "marlin"
     assert archwright("rehearse", "a/b", *here, "--json", "--", *own).json["cached"]
 

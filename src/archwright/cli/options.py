@@ -104,3 +104,10 @@ def download_options(command: Command) -> Command:
                 os.environ.update({name: before[name]} if name in before else {})
 
     return chosen
+
+
+fast_option = click.option(
+    "--fast",
+    is_flag=True,
+    help="Also take speed that changes the answers a little: quantise at load, an FP8 cache.",
+)

@@ -8,6 +8,7 @@ import click
 from archwright.cli.diagnosis import show_diagnosis
 from archwright.cli.output import duration, live_lines, say
 from archwright.cli.rehearsal_report import prediction_lines
+from archwright.cli.speed_report import show_speed, show_tuning
 from archwright.core.text import format_size, listed
 from archwright.engine.arguments import masked
 from archwright.rehearse.report import short_module_name
@@ -48,11 +49,17 @@ def ask_for_setup(plan: SetupPlan, *, yes: bool) -> bool:
 def explain(launch: Launch) -> None:
     if launch.planned:
         show_setup(launch.planned)
-        say("After that, a rehearsal may still change these settings.", stderr=True)
+        say(
+            "After that, a rehearsal may still change these settings, and add faster ones.",
+            stderr=True,
+        )
+    if launch.tuning:
+        show_tuning(launch.tuning)
     warm = f"`archwright warm {shlex.quote(launch.settings.request.model)}`"
     for setting in launch.settings.explained:
         hint = f" After {warm}, this is left out." if setting.avoids else ""
         say(f"{shlex.join(masked(setting.words))}\n    {setting.reason}{hint}", stderr=True)
+    show_speed(launch.settings, stderr=True)
     if not ((rehearsal := launch.rehearsal) and rehearsal.ok):
         return
     if rehearsal.weights_gib and rehearsal.longest_context:

@@ -41,6 +41,8 @@ class ModelRequest:
     """The options that follow from --nodes."""
     needs: Words = ()
     """The mods, forks and plugins that a community recipe was written for. None is run."""
+    fast: bool = False
+    """Settings that change the answers are welcome."""
 
     @cached_property
     def options(self) -> dict[str, Any]:

@@ -1,6 +1,6 @@
 """Chooses the arguments that a model is served with, each with its reason."""
 
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -31,6 +31,16 @@ class Setting:
     reason: str
     avoids: str | None = None
     """The FlashInfer module that vLLM would compile without it."""
+    changes_answers: bool = False
+
+
+@dataclass(frozen=True)
+class Proposal:
+    """Options that are only meant to be faster. A value of None leaves that option to vLLM."""
+
+    options: Mapping[str, Any]
+    reason: str
+    changes_answers: bool = False
 
 
 @dataclass(frozen=True)
@@ -44,6 +54,9 @@ class ServerSettings:
     """These go before the user's arguments."""
     cure: Setting | None = None
     """What a rehearsal found to be needed. It goes after the user's arguments."""
+    upstream: Upstream | None = None
+    notes: tuple[str, ...] = ()
+    """What was left out and why, and what else would be faster."""
 
     @property
     def arguments(self) -> Words:
@@ -71,11 +84,12 @@ def choose_settings(
     target: Target,
     warmed: Collection[str] = (),
     environment: Path | None = None,
+    proposals: Sequence[Proposal] = (),
 ) -> ServerSettings:
     """Nothing that the user's own arguments set is chosen.
 
     `warmed` names the FlashInfer modules that are compiled already. `environment` may hold
-    the release's model recipes.
+    the release's model recipes. `proposals` win over our rules, and the first over the next.
     """
     profiles, facts, own, gpu = profiles_of(release), request.facts, request.options, target.gpu
     if request.profile:
@@ -84,24 +98,29 @@ def choose_settings(
         family = next((rule for rule in profiles.rules if rule.fits(facts)), None)
     if family and family.types and facts.kind not in family.types:
         facts = replace(facts, kind=family.types[0])
-    facts = facts.with_cache_type(own.get("kv-cache-dtype"))
     name = family.profile if family else OTHER
     files = settings_files(release, gpu, name)
     taken, chosen = dict(own), []
 
-    def offer(options: Mapping[str, Any], reason: str, avoids: str | None = None) -> None:
-        if free := {key: value for key, value in options.items() if not is_set(key, taken)}:
-            chosen.append(Setting(words_for(free), reason, avoids))
-            taken.update(options_in(chosen[-1].words))
+    def offer(
+        options: Mapping[str, Any], reason: str, avoids: str | None = None, changes: bool = False
+    ) -> None:
+        free = {key: value for key, value in options.items() if not is_set(key, taken)}
+        taken.update(free)
+        if words := words_for({key: value for key, value in free.items() if value is not None}):
+            chosen.append(Setting(words, reason, avoids, changes))
+            taken.update(options_in(words))
 
     offer(request.required, "It follows from --nodes.")
-    for file in reversed(files):
-        offer(read_config_file(file), f"{file} sets it.")
+    for path in reversed(files):
+        offer(read_config_file(path), f"{path} sets it.")
     if gpu.integrated and not is_set(SHARE, taken):
         offer({SHARE: default_share(target.hardware)}, reason_for_share(target.hardware))
-    if not request.profile and (
-        upstream := find_upstream(request, model_recipes(release, environment))
-    ):
+    for each in proposals:
+        offer(each.options, each.reason, changes=each.changes_answers)
+    facts = facts.with_cache_type(taken.get("kv-cache-dtype"))
+    recipes = [] if request.profile else model_recipes(release, environment)
+    if upstream := find_upstream(request, recipes):
         for options, reason in _parsers(upstream, profiles, facts):
             offer(options, reason)
     for rule in profiles.settings:
@@ -112,7 +131,8 @@ def choose_settings(
         offer({"host": LOOPBACK}, reason)
     has_config = any(option.name == "config" for option in split_options(request.arguments))
     profile = None if has_config and not request.profile else name
-    return ServerSettings(request, profile, files[-1] if files else None, tuple(chosen))
+    file = files[-1] if files else None
+    return ServerSettings(request, profile, file, tuple(chosen), upstream=upstream)
 
 
 def _parsers(

@@ -34,11 +34,19 @@ def weight_files(model: ModelFiles) -> list[str]:
         return found
     if _INDEX not in model.sizes:
         return next(filter(None, map(matching, _KINDS)), [])
+    return sorted(set(weight_map(model).values()))
+
+
+def weight_map(model: ModelFiles) -> dict[str, str]:
+    """The file of each tensor. Empty for a model without an index."""
+    if _INDEX not in model.sizes:
+        return {}
     path = model.folder / _INDEX
     if model.repository and model.listing:
         path = model.repository.fetch(model.listing, _INDEX, MAX_BYTES)
     try:
-        return sorted(set(parse_json(read_text(path, MAX_BYTES), path)["weight_map"].values()))
+        table = parse_json(read_text(path, MAX_BYTES), path)["weight_map"]
+        return {name: str(file) for name, file in table.items()}
     except (KeyError, TypeError, AttributeError):
         raise InputError(f"{_INDEX} of {model.name} does not list the weight files") from None
 

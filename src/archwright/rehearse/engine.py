@@ -41,6 +41,12 @@ class Engine:
         return Runtime(self.folder)
 
     @property
+    def wheel(self) -> str:
+        """The hash of its wheel, where that is known, and otherwise `key`."""
+        runtime = Runtime(self.folder)
+        return self.wheel_sha256 or (runtime.record().sha256 if runtime.is_ours else self.key)
+
+    @property
     def python(self) -> Path:
         return self._runtime.python
 

@@ -104,9 +104,14 @@ def _key(case: Case) -> str:
     )[:24]
 
 
+def folder_for(case: Case) -> Path:
+    """Where its rehearsal is kept. `case.others` must be complete."""
+    return cache.area("rehearsals") / _key(case)
+
+
 def _one(case: Case, fresh: bool) -> Rehearsal:
     case = replace(case, others=other_models(case.arguments, case.others))
-    folder = cache.area("rehearsals") / _key(case)
+    folder = folder_for(case)
     path, shown = folder / "report.json", masked(case.arguments)
     with cache.exclusive(folder):
         if not fresh and (kept := _kept(path)):

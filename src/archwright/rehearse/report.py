@@ -5,6 +5,7 @@ from typing import Any, Literal
 
 from archwright.binary.placement import State
 from archwright.core.models import Model
+from archwright.engine.quantizing import PlainLayer
 from archwright.rehearse.prediction import Prediction
 from archwright.rehearse.probes.events import Phase
 
@@ -99,6 +100,8 @@ class Rehearsal(Model):
     """The engine's options that choose a backend, with their values if it lists them."""
     cache_files: dict[str, str] = {}  # noqa: RUF012
     """With `compile_all`: the Triton and DeepGEMM files that were used, by variable and path."""
+    layers: tuple[PlainLayer, ...] = ()
+    """The layers that --fast could still quantise."""
 
     @property
     def ok(self) -> bool:
@@ -110,5 +113,5 @@ class Rehearsal(Model):
         return any(kernel.code in ("refused", "absent") for kernel in self.kernels)
 
     def to_json(self) -> dict[str, Any]:
-        internal = {"failed_in", "choices", "cache_files"}
+        internal = {"failed_in", "choices", "cache_files", "layers"}
         return {"ok": self.ok, **self.model_dump(mode="json", exclude=internal)}

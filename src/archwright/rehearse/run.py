@@ -184,6 +184,7 @@ def _report(
         **predict(seen, case.hardware, summary.ranks_in(seen), case.arguments),
         backends=summary.backends_in(output),
         kernels=summary.kernels_in(trace, judged),
+        layers=summary.plain_layers_in(seen),
         compiles=compiles,
         unchecked=tuple(unchecked),
         log=str(log),

@@ -7,6 +7,7 @@ from typing import Any
 
 from archwright.binary.demangle import demangle, qualified_name
 from archwright.core.text import counted, listed
+from archwright.engine.quantizing import PlainLayer
 from archwright.environment.probing import Events
 from archwright.rehearse.device.trace import Trace
 from archwright.rehearse.probes import events
@@ -57,6 +58,11 @@ def memory_in(seen: Events, output: str) -> dict[str, Any]:
         "longest_context": int(longest) if longest else None,
         "most_sequences": min((s.fit for s in seen.of(events.TooManySequences)), default=None),
     }
+
+
+def plain_layers_in(seen: Events) -> tuple[PlainLayer, ...]:
+    found = {layer[0]: layer for each in seen.of(events.PlainLayers) for layer in each.layers}
+    return tuple(PlainLayer(name=n, kind=k, size=s, tied=t) for n, k, s, t in found.values())
 
 
 def backends_in(output: str) -> dict[str, str]:

@@ -35,6 +35,7 @@ from archwright.serve.choosing import Choice, Chooser, refusal
 from archwright.serve.endpoint import Endpoint, endpoint_of
 from archwright.serve.setup import SetupPlan
 from archwright.store import downloads
+from archwright.tune.tuning import Tuning, tune
 from archwright.warm.modules import keep_modules
 from archwright.wheels.choose import WheelQuery
 
@@ -52,6 +53,8 @@ class ServeOptions:
     fresh: bool = False
     dry_run: bool = False
     """Download no weights, and change no environment."""
+    fast: bool = False
+    tune: bool = False
     for_service: bool = field(default=False, kw_only=True)
     """A service will do the start, and meet the other machines."""
     replacing: bool = field(default=False, kw_only=True)
@@ -68,6 +71,7 @@ class Launch:
     """The rehearsal of exactly these settings."""
     planned: SetupPlan | None = None
     """For a dry run with no environment: the set-up that would come first."""
+    tuning: Tuning | None = None
 
     @property
     def command(self) -> Words:
@@ -91,9 +95,11 @@ class Launch:
 
 def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) -> Launch:
     """Whatever is final, such as a misspelt model, stops this before any long work."""
+    _check_speed_options(options)
     os.environ.update(moved := prepare_caches())
     node = nodes.find_node(options.nodes) if options.nodes is not None else None
     request = read_request(options.words, profile=options.profile, force=options.force)
+    request = replace(request, fast=options.fast)
     if request.unread:
         progress.note(f"choosing settings by the model's name alone: {request.unread.message}")
     if request.needs and not options.force:
@@ -129,6 +135,11 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
         if rehearsed
         else choose_settings(request, release, target, warmed, runtime.folder)
     )
+    if not (rehearsed and rehearsed.untuned) and not choice.planned:
+        if options.tune:
+            raise ArchwrightError("--tune needs a GPU, and a rehearsal that passes on it")
+        if options.fast:
+            progress.note("--fast changes nothing, since no rehearsal has passed")
     variables = _variables(request, node) | moved
     launch = Launch(
         runtime, settings, variables, rehearsed.final if rehearsed else None, choice.planned
@@ -144,9 +155,29 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
     if launch.rehearsal:
         keep_modules(runtime, target.gpu, launch.rehearsal)
     weights.finish()
+    if settings.request.others.keys() - request.others.keys():
+        draft = WeightDownload(replace(settings.request, arguments=settings.arguments))
+        draft.require_room()
+        draft.finish()
+    if options.tune and rehearsed:
+        tuning, best = tune(runtime, rehearsed, variables)
+        launch = replace(launch, settings=best.settings, rehearsal=best.result, tuning=tuning)
     if node and not options.for_service:
         nodes.meet(node, nodes.describe(runtime, settings), request.options.get("master-port"))
     return launch
+
+
+def _check_speed_options(options: ServeOptions) -> None:
+    if (options.fast or options.tune) and not options.rehearsing:
+        raise InputError(
+            "--fast and --tune use only what passes a rehearsal", fix="Leave out --no-rehearsal."
+        )
+    if options.tune and options.replacing:
+        raise InputError("--tune needs the GPU to itself", fix="Stop the service first.")
+    if options.tune and (options.dry_run or options.nodes is not None):
+        raise InputError(
+            "--tune starts servers on this machine, so it takes no --dry-run or --nodes"
+        )
 
 
 def _choose(

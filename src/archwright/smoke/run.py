@@ -59,7 +59,7 @@ def _select(names: list[str], options: Options) -> set[str]:
 
 
 def _real_model(tested: Tested, settings: SmokeSettings, options: Options) -> RealModel:
-    """The model gets the settings that `serve` would give it in the same environment."""
+    """The model gets the settings that `serve --no-rehearsal` would give it there."""
     request, runtime = read_request([options.model or "", *options.arguments]), tested.runtime
     warmed = runtime.warmed if runtime.is_ours else ()
     chosen = choose_settings(request, tested.recipe_file.recipe.engine, tested.target, warmed)

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from archwright.core.errors import ArchwrightError
+from archwright.core.secrets import mask
 from archwright.engine.settings import ServerSettings
 from archwright.environment.layout import Runtime
 from archwright.environment.probes.channel import Raised, Returned
@@ -27,15 +28,16 @@ def time_start(runtime: Runtime, settings: ServerSettings, caches: Path, log: Pa
     variables = {**settings.request.variables, **os.environ, **places}
     variables.pop("DG_JIT_CACHE_DIR", None)
     caches.mkdir(parents=True, exist_ok=True)
-    arguments = ["serve", settings.request.model, *settings.arguments]
+    arguments = [settings.request.model, *settings.arguments]
     probe = Probe("warm.probes.first_token:time_first_token", {"arguments": arguments})
     ended, events = run_probe([runtime.python], probe, env=variables, log=log)
     if times := events.first(Returned):
         return Start(**times.value)
     error = events.first(Raised)
-    raise ArchwrightError(
-        error.message if error else f"the start ended with status {ended.returncode}", log=log
-    )
+    why = error.message if error else f"the start ended with status {ended.returncode}"
+    # The last traceback is the probe's own, and the server's words come before it.
+    output = ended.output.rpartition("Traceback (most")[0] if error else ended.output
+    raise ArchwrightError("\n".join([why, *map(mask, output.splitlines()[-15:])]), log=log)
 
 
 def compiled_in(caches: Path) -> dict[str, Path]:

@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -129,6 +129,12 @@ def _by_starting(
     settings = choose_settings(
         request, runtime.record().version, target, runtime.warmed, runtime.folder
     )
+    if request.files:
+        # torch.compile's cache goes by the arguments, so they include what a rehearsal adds.
+        with suppress(ArchwrightError):
+            settings = rehearse_request(
+                request, engine_in(runtime.folder), target, Effort()
+            ).settings
     log = cache.area("logs") / f"warm-{os.getpid()}.log"
     with tempfile.TemporaryDirectory(dir=cache.area("throwaway")) as caches:
         with progress.step(f"Serving {request.model} once, to fill the caches"):

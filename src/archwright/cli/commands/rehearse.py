@@ -1,12 +1,15 @@
 """archwright rehearse"""
 
+from dataclasses import replace
 from pathlib import Path
 
 import click
 
-from archwright.cli.options import download_options, engine_option, parse_size
+from archwright.cli.options import download_options, engine_option, fast_option, parse_size
 from archwright.cli.output import finish, json_option
 from archwright.cli.rehearsal_report import show_rehearsal
+from archwright.cli.speed_report import show_speed, speed_json
+from archwright.core.errors import InputError
 from archwright.engine.arguments import masked
 from archwright.engine.command_line import split_model
 from archwright.engine.request import read_request
@@ -35,6 +38,7 @@ _TRUST = "--trust-remote-code"
 @click.option("--cpu", help="The CPU of the wheel to choose: aarch64 or x86_64.")
 @click.option("--venv", type=click.Path(path_type=Path), help="An environment that has vLLM.")
 @click.option("--plain", is_flag=True, help="Take vLLM's defaults, not the settings of `serve`.")
+@fast_option
 @click.option(_TRUST, "trust", is_flag=True, help="Run the model's own Python code.")
 @click.option("--compile-all", is_flag=True, help="Wait for long compiles too.")
 @click.option(
@@ -58,6 +62,7 @@ def command(
     cpu: str | None,
     venv: Path | None,
     plain: bool,
+    fast: bool,
     trust: bool,
     compile_all: bool,
     tries: int,
@@ -72,21 +77,28 @@ def command(
     recipe; config.json is enough, and no weights are read. This proves that kernels resolve,
     compile and fit. It computes no number. The exit status is 0 only for the verdict `runs`.
     """
+    if plain and fast:
+        raise InputError("--plain and --fast ask for different settings; give only one")
     memory = parse_size(gpu_memory) if gpu_memory else None
     target = choose_target(gpu, driver=driver, cpu=cpu, memory=memory)
     card, query = target.hardware.id, WheelQuery(wheel, engine)
-    request = read_request(words + (_TRUST,) * trust)
+    request = replace(read_request(words + (_TRUST,) * trust), fast=fast)
     request.require_files()
     effort = Effort(tries, fresh, compile_all, timeout)
     done = rehearse_request(request, find_engine(target, query, venv), target, effort, plain=plain)
-    if not (plain or request.arguments or target.memory):
+    if not (plain or fast or request.arguments or target.memory):
         record_evidence(done.case, done.first)
 
     named = {"gpu": gpu and card, "driver": driver, "gpu-memory": gpu_memory, "wheel": wheel}
     named |= {"engine": engine, "cpu": cpu, "venv": str(venv or "")}
     model, arguments = split_model(words + (_TRUST,) * trust)
-    again = ["archwright", "rehearse", model, *["--plain"] * plain]
+    again = ["archwright", "rehearse", model, *["--plain"] * plain, *["--fast"] * fast]
     again += [word for name, value in named.items() if value for word in (f"--{name}", value)]
     again += ["--", *masked(arguments)]
     result = done.first
-    finish(result.to_json(), as_json, lambda: show_rehearsal(result, again), ok=result.ok)
+
+    def show() -> None:
+        show_rehearsal(result, again)
+        show_speed(done.settings)
+
+    finish(result.to_json() | speed_json(done.settings), as_json, show, ok=result.ok)

@@ -9,10 +9,11 @@ from pathlib import Path
 import click
 
 from archwright.cli.diagnosis import explained
-from archwright.cli.options import download_options, engine_option, venv_option
+from archwright.cli.options import download_options, engine_option, fast_option, venv_option
 from archwright.cli.output import finish, json_option, say
 from archwright.cli.serve_report import ask_for_setup, explain, show_end
 from archwright.cli.service_report import serve_as_service
+from archwright.cli.speed_report import speed_json, tuning_json
 from archwright.engine.arguments import masked
 from archwright.serve.launch import ServeOptions, prepare_launch
 from archwright.serve.running import run_server
@@ -37,6 +38,8 @@ from archwright.wheels.choose import WheelQuery
 )
 @click.option("--nodes", metavar="IP,IP", help="Serve across these machines.")
 @click.option("--settings", help="Treat the model as a gpt-oss, a qwen-vl, ...")
+@fast_option
+@click.option("--tune", is_flag=True, help="Measure other settings first, and keep the fastest.")
 @click.option("--force", is_flag=True, help="Start even if a check says that it will fail.")
 @click.option("--rehearsal/--no-rehearsal", "rehearsing", default=True, help="Rehearse first.")
 @click.option("--fresh", is_flag=True, help="Rehearse again, even if the cache has the answer.")
@@ -53,6 +56,8 @@ def command(
     index: str | None,
     nodes: str | None,
     settings: str | None,
+    fast: bool,
+    tune: bool,
     force: bool,
     rehearsing: bool,
     fresh: bool,
@@ -71,7 +76,9 @@ def command(
       archwright serve openai/gpt-oss-20b --service
     """
     query = WheelQuery(wheel, engine, index=index if wheel is None else None)
-    options = ServeOptions(words, query, venv, nodes, settings, force, rehearsing, fresh, dry_run)
+    options = ServeOptions(
+        words, query, venv, nodes, settings, force, rehearsing, fresh, dry_run, fast, tune
+    )
     variables = dict(os.environ)
     with explained(as_json), statuses_for_systemd():
         options = as_service(options) if service else options
@@ -87,6 +94,8 @@ def command(
         "reasons": {
             shlex.join(masked(each.words)): each.reason for each in launch.settings.explained
         },
+        **speed_json(launch.settings),
+        "tuning": launch.tuning and tuning_json(launch.tuning),
     }
     if service:
         serve_as_service(launch, options, variables, result, as_json)

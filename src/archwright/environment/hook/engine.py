@@ -4,6 +4,8 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+HEADS_WITHOUT_CONFIG = "vllm.model_executor.models.gpt_oss"
+
 
 def explain_kernels(site: Path, module: ModuleType) -> None:
     """vLLM looks only for FlashInfer's own packages, and calls what `warm` compiled missing."""
@@ -20,3 +22,22 @@ def explain_kernels(site: Path, module: ModuleType) -> None:
         return True
 
     module.logger.addFilter(reword)
+
+
+def offer_head(module: Any) -> None:
+    """Let --quantization-config reach an output head that the model builds without it.
+
+    Nothing changes unless a target names the head.
+    """
+    build = module.ParallelLMHead
+
+    def head(*arguments: Any, **options: Any) -> Any:
+        from vllm.config import get_current_vllm_config
+
+        config = get_current_vllm_config()
+        asked = getattr(config.model_config, "quantization_config", None)
+        if any("lm_head" in target for target in getattr(asked, "targets", None) or ()):
+            options.setdefault("quant_config", config.quant_config)
+        return build(*arguments, **options)
+
+    module.ParallelLMHead = head

@@ -113,6 +113,7 @@ def prepare() -> None:
             os.environ.setdefault(name, value)
     after_import("vllm.utils.flashinfer", partial(engine.explain_kernels, site))
     after_import("flashinfer.jit.core", parts.compile_in_parts)
+    after_import(engine.HEADS_WITHOUT_CONFIG, engine.offer_head)
     if REHEARSAL_VARIABLE not in os.environ:
         after_import("vllm.engine.arg_utils", partial(limits.limit_memory, record["shared_memory"]))
         after_import("vllm.v1.worker.gpu_worker", limits.guard_workers)

@@ -156,3 +156,10 @@ class ModulePassedOver(ProbeEvent):
 
 BuildOutcome = tuple[Literal["built", "passed-over", "failed"], str]
 """The second item is the compiler's output after a failure."""
+
+
+@dataclass(frozen=True)
+class PlainLayers(ProbeEvent):
+    """The name, kind, bytes for each token and tying of each layer that is still in 16 bits."""
+
+    layers: tuple[tuple[str, Literal["linear", "experts", "head"], int, bool], ...]

@@ -3,9 +3,9 @@
 import atexit
 import gc
 
-from . import compilers, device, engine, machine, reads, values
+from . import compilers, device, engine, layers, machine, reads, values
 
-__all__ = ["compilers", "engine", "machine", "reads", "values"]
+__all__ = ["compilers", "engine", "layers", "machine", "reads", "values"]
 
 # Importing and compiling make millions of objects that live on, which the collector rescans.
 gc.set_threshold(50_000, 20, 20)

@@ -1,0 +1,1 @@
+"""Measures a few settings on this GPU, and remembers the fastest whose answers agree."""
