@@ -92,6 +92,13 @@ def image(session: nox.Session, arch: str) -> None:
 
 
 @nox.session(default=False)
+def lower(session: nox.Session) -> None:
+    """Lower every module of a wheel for 12.x, and assemble it for Hopper."""
+    install(session)
+    session.run("python", "tests/lower_wheel.py", *session.posargs)
+
+
+@nox.session(default=False)
 def load(session: nox.Session) -> None:
     """Install a wheel and load its extensions, under qemu if it is for another CPU."""
     forward(session, "load")
