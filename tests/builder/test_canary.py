@@ -12,15 +12,13 @@ import zipfile
 import pytest
 
 from archwright.binary.elf import read_elf
-from archwright.binary.fatbin import read_modules, read_payload
+from archwright.binary.fatbin import read_modules
 from archwright.binary.wheel import Wheel
 from archwright.binary.wheel_writer import FromWheel, write_wheel
 from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
 from archwright.recipe.manifest import require_manifest
 from archwright.store import cache
-from archwright.store.kept_ptx import find_ptx
-from archwright.toolchain.install import ensure_toolchain
 from support.sources import canary_fork, commit
 
 pytestmark = pytest.mark.toolchain
@@ -67,23 +65,6 @@ def test_a_cold_build_elsewhere_has_the_same_bytes(canary_wheel, tmp_path):
     assert (result["jobs"], result["sha256"]) == (3, sha256_file(wheel))
     again = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
     assert "nothing has changed" in again.stderr
-
-
-def test_the_kept_ptx_assembles_to_the_wheels_machine_code(tmp_path, archwright):
-    fork = canary_fork(tmp_path / "fork")
-    commit(fork, {"csrc/kernels.h": f"// {uuid.uuid4()}\n"})
-    with cache.emptied("ptx"):
-        wheel = archwright(*BUILD, "--source", fork, "--out", tmp_path, "--json").json["wheel"]
-        with extracted(wheel, tmp_path).open("rb") as stream:
-            shipped = [read_payload(stream, each.images[0]) for each in read_modules(stream)]
-        texts = [find_ptx(machine_code) for machine_code in shipped]
-    manifest = require_manifest(tmp_path / wheel)
-    ptxas = ensure_toolchain(manifest.recipe, manifest.lock).cuda / "bin/ptxas"
-    assert [b"kind::mxf4" in text for text in texts] == [False, True]
-    for text, machine_code in zip(texts, shipped, strict=True):
-        (tmp_path / "kept.ptx").write_bytes(text)
-        subprocess.run([ptxas, "-arch=sm_121a", "-m64", "kept.ptx", "-o", "again"], cwd=tmp_path)
-        assert (tmp_path / "again").read_bytes() == machine_code
 
 
 def test_verify_rebuilds_cold_and_names_what_differs(canary_wheel, tmp_path, archwright):

@@ -168,9 +168,11 @@ def test_an_unusable_base_url_is_refused_and_not_echoed(archwright, wheel, site,
 
 def test_the_page_says_how_far_a_wheel_was_proven(wheel, site, empty_cache):
     made = wheel()
+    evidence.record(sha256_file(made), evidence.Proof(stage="computed", ok=True, on="H200 as GB10"))
     update_index(site, [made])
     text = landing(site).select_one("article").text
     assert "Passed: GB10 (DGX Spark), driver 580" in text
+    assert "Passed: H200 as GB10" in text
     assert "Not run on any GPU" in text
     evidence.record(sha256_file(made), evidence.Proof(stage="emulated", ok=True, on="qemu"))
     evidence.record(sha256_file(made), evidence.Proof(stage="run", ok=False, on="H100"))

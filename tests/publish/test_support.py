@@ -94,8 +94,13 @@ def test_a_rehearsal_names_the_models_that_passed_and_is_not_a_run(row, tmp_path
     passed = {"gpt-oss": True, "llama": False, "qwen": True}
     proofs = [{"stage": "rehearsed", "model": name, "ok": ok} for name, ok in passed.items()]
     cells = row(wheel(tmp_path, "1", *proofs))
-    assert list(cells)[-3:] == ["emulated", "rehearsed", "run"]
+    assert list(cells)[-4:] == ["emulated", "rehearsed", "computed", "run"]
     assert (cells["rehearsed"], cells["run"]) == ("gpt-oss, qwen on GB10", "no")
+
+
+def test_a_computed_result_is_not_a_run(row, tmp_path):
+    cells = row(wheel(tmp_path, "1", {"stage": "computed"}))
+    assert (cells["computed"], cells["run"]) == ("GB10", "no")
 
 
 def test_a_rehearsal_that_needed_other_settings_names_them(row, tmp_path):

@@ -18,7 +18,7 @@ from archwright.recipe.patch import patches_digest
 from archwright.store import evidence
 from archwright.store.pins import Sha256
 
-STAGES = ("planned", "canary", "built", "audited", "emulated", "rehearsed", "run")
+STAGES = ("planned", "canary", "built", "audited", "emulated", "rehearsed", "computed", "run")
 
 
 class Result(Model):
@@ -155,7 +155,7 @@ def _cell(results: list[Result], engine: str, stage: str) -> str:
         return "no"
     lapsed, partial = min((result.lapsed, bool(result.models)) for result in found)
     best = [result for result in found if (result.lapsed, bool(result.models)) == (lapsed, partial)]
-    if stage in ("rehearsed", "run"):
+    if stage in ("rehearsed", "computed", "run"):
         text = ("lapsed: " if lapsed else "") + _machines(best)
     else:
         text = "lapsed" if lapsed else "yes"

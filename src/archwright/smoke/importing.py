@@ -28,6 +28,9 @@ def import_reports(paths: Sequence[Path], recipe: Path | None = None) -> Report:
             "name its file with --recipe"
         )
         needed = ["recipe/checks"]
+    if report.computed:
+        computed = report.computed.model_copy(update={"checks": tuple(needed)})
+        report = report.model_copy(update={"computed": computed})
     for name in needed:
         if name not in outcomes or outcomes[name].status == "inapplicable":
             outcomes[name] = Outcome(name=name, status="unselected", summary="not in the reports")
@@ -45,6 +48,8 @@ def _recipe_of(report: Report, path: Path | None) -> RecipeFile | None:
 
 
 def _needed_checks(file: RecipeFile, report: Report) -> list[str]:
+    if report.computed:
+        return list(read_settings(file).computed_checks) or ["recipe/checks"]
     capability = parse_arch(report.capability).capability
     if not file.recipe.target.runs_on(capability):
         raise InputError(f"{report.recipe} does not run on {report.gpu} ({report.capability})")

@@ -11,6 +11,7 @@ import junitparser as junit
 from archwright.core.errors import InputError
 from archwright.core.files import read_text
 from archwright.core.models import Model, parse_json, validate
+from archwright.lowering.modules import ModuleRecord
 from archwright.store import evidence
 from archwright.store.pins import Sha256
 
@@ -37,10 +38,23 @@ class Outcome(Model):
     diagnosis: Explanation | None = None
     log: str | None = None
     """For a failure, on the machine that ran it."""
+    hopper_kernels: tuple[str, ...] | None = None
+    """In a computed check, the kernels that ran as Hopper's own code."""
 
     @property
     def ran(self) -> bool:
         return self.status in ("passed", "failed")
+
+
+class Computed(Model):
+    """Marks a report whose GPU was shown as another, and ran lowered kernels."""
+
+    gpu: str
+    host_code: str
+    """The wheel whose host code launched them."""
+    checks: tuple[str, ...]
+    """All that can be computed."""
+    modules: tuple[ModuleRecord, ...]
 
 
 class Report(Model):
@@ -54,6 +68,7 @@ class Report(Model):
     versions: dict[str, str]
     seconds: float
     runs: int = 1
+    computed: Computed | None = None
     checks: tuple[Outcome, ...]
 
     def count(self, *statuses: Status) -> int:
@@ -67,7 +82,7 @@ class Report(Model):
     @property
     def complete(self) -> bool:
         """Every check for this GPU passed."""
-        return self.ok and not self.count("unselected")
+        return self.ok and not self.count("unselected") and not self.computed
 
     @property
     def tally(self) -> str:
@@ -83,6 +98,8 @@ class Report(Model):
         facts = self.model_dump(
             include={"gpu", "driver", "wheel", "wheel_sha256"}, exclude_none=True
         )
+        if self.computed:
+            facts |= {"computed_as": self.computed.gpu, "host_code": self.computed.host_code}
         for name, value in {**facts, **self.versions}.items():
             suite.add_property(_clean(name), _clean(value))
         suite.add_testcases([_test_case(check) for check in self.checks])
@@ -134,6 +151,8 @@ def gather(reports: Sequence[Report]) -> Report:
             "a report does not say which wheel it tested",
             fix="With --python, also give --wheel, the file that was installed there.",
         )
+    if any(report.computed != first.computed for report in reports):
+        raise InputError("the reports were not all computed alike, with the same --as and kernels")
     for field in ("wheel_sha256", "recipe", "gpu", "capability", "driver", "versions"):
         values = [getattr(report, field) for report in reports]
         if others := [value for value in values if value != values[0]]:
@@ -154,10 +173,28 @@ def record(report: Report) -> bool:
 
     Real weights alone do not count against a wheel: a wrong name or a download can fail them.
     """
+    if report.computed:
+        return _record_computed(report, report.computed)
     failed = {check.name for check in report.checks if check.status == "failed"} - {REAL_WEIGHTS}
     if not report.wheel_sha256 or not (report.complete or failed):
         return False
     on = f"{report.gpu}, driver {report.driver}"
     proof = evidence.Proof(stage="run", ok=report.complete, on=on, detail=f"smoke: {report.tally}")
+    evidence.record(report.wheel_sha256, proof)
+    return True
+
+
+def _record_computed(report: Report, computed: Computed) -> bool:
+    passed = [check.name for check in report.checks if check.status == "passed"]
+    whole = report.ok and set(computed.checks) <= set(passed)
+    if not report.wheel_sha256 or not (whole or report.count("failed")):
+        return False
+    names = ", ".join(name.partition("/")[2] for name in passed) or "none"
+    proof = evidence.Proof(
+        stage="computed",
+        ok=whole,
+        on=f"{report.gpu} as {computed.gpu}, some kernels only",
+        detail=f"smoke: {report.tally}. Passed: {names}. Host code: {computed.host_code}",
+    )
     evidence.record(report.wheel_sha256, proof)
     return True

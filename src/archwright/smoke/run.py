@@ -46,7 +46,7 @@ class Options:
     """For `vllm serve` with `model`; they win over our settings."""
 
 
-def _select(names: list[str], options: Options) -> set[str]:
+def select(names: list[str], options: Options) -> set[str]:
     names = [name for name in names if name.partition("/")[0] in options.levels]
     chosen = set() if options.only else set(names)
     for text in options.only:
@@ -84,10 +84,15 @@ def _load(launcher: Launcher, recipe: Recipe, limit: float) -> Outcome:
     return outcome_of(EXTENSIONS, loaded.ok, summary, time.monotonic() - started, log)
 
 
-def _memory(gpu: InstalledGpu) -> int:
+def memory_for_checks(gpu: InstalledGpu) -> int:
     """Each check's cost stands for the host and for the GPU, which on GB10 are one memory."""
     host = machine.usable_memory()
     return int(min(0.8 * host, 2 * gpu.memory_bytes) if gpu.memory_bytes else 0.7 * host)
+
+
+def new_log_folder() -> Path:
+    prefix = time.strftime("smoke-%Y%m%d-%H%M%S-")
+    return Path(tempfile.mkdtemp(prefix=prefix, dir=cache.area("logs")))
 
 
 def smoke(tested: Tested, options: Options) -> Report:
@@ -95,8 +100,7 @@ def smoke(tested: Tested, options: Options) -> Report:
     assert gpu
     recipe, settings = tested.recipe_file.recipe, read_settings(tested.recipe_file)
     real = None if options.model is None else _real_model(tested, settings, options)
-    prefix = time.strftime("smoke-%Y%m%d-%H%M%S-")
-    folder = Path(tempfile.mkdtemp(prefix=prefix, dir=cache.area("logs")))
+    folder = new_log_folder()
     launcher = Launcher(python, folder, engine_environment(gpu))
     launcher.prepare()
     subject = examine(launcher, recipe.package, settings.packages)
@@ -105,7 +109,7 @@ def smoke(tested: Tested, options: Options) -> Report:
     planner = Planner(settings, recipe.engine, tested.target, folder, caches, options.limit)
     checks = planner.checks(subject, real)
     names = [EXTENSIONS, *(check.name for check in checks)]
-    chosen = _select(names, options)
+    chosen = select(names, options)
     if real and REAL_WEIGHTS not in chosen:
         raise InputError(f"--model is for the check {REAL_WEIGHTS}, which is not selected")
     outcomes = {name: Outcome(name=name, status="unselected") for name in names}
@@ -120,7 +124,10 @@ def smoke(tested: Tested, options: Options) -> Report:
         for name in (check.name for check in wanted):
             outcomes[name] = Outcome(name=name, status="skipped", summary="the engine did not load")
     elif wanted:
-        jobs, memory = options.jobs or machine.usable_cores(), options.memory or _memory(gpu)
+        jobs, memory = (
+            options.jobs or machine.usable_cores(),
+            options.memory or memory_for_checks(gpu),
+        )
         try:
             with progress.step(f"Running {len(wanted)} checks on {gpu.name}"):
                 outcomes.update(launcher.run_all(wanted, jobs, memory))

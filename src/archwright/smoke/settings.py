@@ -3,7 +3,7 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from archwright.core.errors import InputError
 from archwright.core.models import Model
@@ -84,6 +84,18 @@ class SmokeSettings(Model):
     backends: tuple[Backend, ...]
     compiled: dict[str, Pattern]
     """What must also run when the engine is not eager."""
+    computed: dict[Name, tuple[Pattern, ...]] = Field(default_factory=dict)
+    """Those of `kernels` that `--as` runs, with patterns for the wheel's kernels they launch."""
+
+    @property
+    def computed_checks(self) -> tuple[str, ...]:
+        return tuple(f"kernels/{name}" for name in self.computed)
+
+    @model_validator(mode="after")
+    def _computes_known_kernels(self) -> "SmokeSettings":
+        if unknown := sorted(self.computed.keys() - self.kernels.keys()):
+            raise ValueError(f"computed.{unknown[0]} is not one of the kernels")
+        return self
 
 
 def read_settings(recipe_file: RecipeFile) -> SmokeSettings:

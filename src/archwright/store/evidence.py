@@ -9,7 +9,7 @@ from archwright.core.files import write_atomically
 from archwright.core.models import Model, read_model
 from archwright.store import cache
 
-Stage = Literal["built", "audited", "emulated", "rehearsed", "run"]
+Stage = Literal["built", "audited", "emulated", "rehearsed", "computed", "run"]
 
 
 class Proof(Model):

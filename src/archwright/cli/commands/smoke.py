@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from archwright.cli import computed_smoke
 from archwright.cli.options import download_options, parse_size
 from archwright.cli.output import duration, finish, json_option, say, show_table
 from archwright.core import progress
@@ -32,8 +33,8 @@ def _levels(texts: tuple[str, ...]) -> list[str]:
     return [by_word[word] for word in words] or list(LEVELS)
 
 
-def _run(given: dict[str, Any]) -> Report:
-    options = Options(
+def _options(given: dict[str, Any]) -> Options:
+    return Options(
         levels=_levels(given["level"]),
         only=given["only"],
         model=given["model"],
@@ -43,6 +44,12 @@ def _run(given: dict[str, Any]) -> Report:
         jobs=given["jobs"],
         memory=parse_size(given["memory"]) if given["memory"] else None,
     )
+
+
+def _run(given: dict[str, Any]) -> Report:
+    options = _options(given)
+    if given["shown"] is not None:
+        return computed_smoke.compute(given, options)
     names = ("wheel", "index", "engine", "arch", "recipe", "python")
     return smoke(choose_tested(**{name: given[name] for name in names}), options)
 
@@ -62,6 +69,9 @@ def _show(report: Report) -> None:
             if check.diagnosis.fix:
                 say(f"  fix: {check.diagnosis.fix}")
     verdict = "passed" if report.complete else "passed in part" if report.ok else "FAILED"
+    if report.computed:
+        computed_smoke.show(report, report.computed)
+        verdict = "computed in part, not run" if report.ok else verdict
     say(f"\n{verdict}: {report.tally}, in {duration(report.seconds)}")
 
 
@@ -88,6 +98,17 @@ def _show(report: Report) -> None:
 @click.option(
     "--memory", help="Memory for all checks, such as 24G.  [default: most of what is free]"
 )
+@click.option("--as", "shown", help="On an H100 or H200, compute the kernels of gb10 or rtx5090.")
+@click.option(
+    "--prepare",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="With --as: only lower the kernels, into this folder. It needs no GPU.",
+)
+@click.option(
+    "--prepared",
+    type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="With --as: take the kernels from a folder that --prepare made.",
+)
 @click.option(
     "--import",
     "imports",
@@ -113,6 +134,10 @@ def command(**given: Any) -> None:
             f"unexpected argument {given['arguments'][0]!r}",
             fix="Name a wheel with --wheel. Arguments after `--` go to vLLM, and need --model.",
         )
+    computed_smoke.check_options(given)
+    if given["prepare"]:
+        computed_smoke.prepare(given, _options(given))
+        return
     outputs = [path for path in (given["report_file"], given["junit"]) if path]
     if len({path.resolve() for path in outputs}) < len(outputs):
         raise InputError("--report and --junit name the same file")

@@ -1,0 +1,67 @@
+"""The options and output of `archwright smoke --as`."""
+
+import re
+import tempfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from archwright.cli.output import finish, say
+from archwright.core.errors import InputError
+from archwright.core.scheduler import Scheduler
+from archwright.environment.find import find_python
+from archwright.lowering.bundle import Bundle
+from archwright.smoke import computing
+from archwright.smoke.report import Computed, Report
+from archwright.smoke.run import Options
+from archwright.wheels.choose import WheelQuery
+
+_FLAGS = {"shown": "--as", "report_file": "--report", "imports": "--import"}
+_EXCLUDED = {
+    "shown": ("arch", "recipe", "index", "model", "caches", "imports"),
+    "prepared": ("prepare", "wheel", "engine"),
+    "prepare": ("python", "level", "only", "timeout", "report_file", "junit"),
+}
+
+
+def check_options(given: Mapping[str, Any]) -> None:
+    for name in (name for name in _EXCLUDED if given[name] is not None):
+        if given["shown"] is None:
+            raise InputError(f"--{name} needs --as")
+        if other := next(filter(given.get, _EXCLUDED[name]), None):
+            flags = (_FLAGS.get(each, f"--{each}") for each in (other, name))
+            raise InputError(" cannot go with ".join(flags))
+
+
+def _bundle(given: Mapping[str, Any], options: Options, folder: Path) -> Bundle:
+    query = WheelQuery(wheel=given["wheel"], engine=given["engine"])
+    scheduler = Scheduler(options.jobs, options.memory)
+    return computing.prepare(query, computing.shown_target(given["shown"]), folder, scheduler)
+
+
+def prepare(given: Mapping[str, Any], options: Options) -> None:
+    bundle = _bundle(given, options, given["prepare"])
+    text = f"{given['prepare']} holds {len(bundle.modules)} lowered modules of {bundle.wheel}"
+    fields = bundle.model_dump(mode="json", exclude={"kernels"}, exclude_none=True)
+    finish({"ok": True, **fields}, given["as_json"], lambda: say(text))
+
+
+def compute(given: Mapping[str, Any], options: Options) -> Report:
+    target = computing.shown_target(given["shown"])
+    if not given["python"]:
+        raise InputError("--as needs --python: an environment with torch for CUDA 13, and Triton")
+    python, gpu = find_python(given["python"]), computing.require_hopper()
+    with tempfile.TemporaryDirectory() as scratch:
+        if not (folder := given["prepared"]):
+            _bundle(given, options, folder := Path(scratch))
+        return computing.compute(folder, target, gpu, python, options)
+
+
+def show(report: Report, computed: Computed) -> None:
+    say(f"\nComputed as {computed.gpu}, with the host code of {computed.host_code}")
+    kernels = (kernel for check in report.checks for kernel in check.hopper_kernels or ())
+    names = {re.split(r"(?<=\w)[<(]", kernel.removeprefix("void "))[0] for kernel in kernels}
+    if names:
+        say(f"Ran as Hopper's own code: {', '.join(sorted(names))}")
+    others = (check.name for check in report.checks if check.name not in computed.checks)
+    say(f"Cannot be computed yet: {', '.join(others)}")
