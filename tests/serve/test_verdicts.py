@@ -221,8 +221,8 @@ def test_every_command_chooses_the_same_settings(
     archwright("smoke", "--python", runtime.folder, "--model", "a/b", "--", *own)
     archwright("warm", *here, "--serve", "a/b --seed 1")
     served, smoked, warmed = started[0].words[3:], *started[1:]
-    assert served == warmed
-    assert options_in(served) == options_in(smoked) | {"max-num-batched-tokens": "8192"}
+    assert served == smoked == warmed
+    assert options_in(served)["max-num-batched-tokens"] == "8192"
     assert options_in(served)["moe-backend"] == "marlin"
     assert archwright("rehearse", "a/b", *here, "--json", "--", *own).json["cached"]
 

@@ -21,7 +21,7 @@ def command_reference() -> str:
         for name, summary in section.items():
             command = cli.get_command(top, name)
             assert command
-            text = command.get_help(click.Context(command, top, name))
+            text = command.get_help(click.Context(command, top, name, **command.context_settings))
             table.append(f"| [`{name}`](#{name}) | {summary} |")
             pages.append(f"### {name}\n\n```text\n{text}\n```")
     return "\n\n".join([_INTRODUCTION, "\n".join(table), *pages]) + "\n"

@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
+from archwright.core import progress
+from archwright.core.errors import ArchwrightError
 from archwright.core.scheduler import Scheduler
 from archwright.core.text import listed
 from archwright.engine.arguments import Words, engine_arguments, options_in, split_options
@@ -13,9 +15,10 @@ from archwright.engine.settings import Proposal, ServerSettings, choose_settings
 from archwright.engine.speed_rules import speed_rules
 from archwright.engine.speedups import Speedup, Speedups
 from archwright.engine.tuned import Winner, read_winner, winner_path
+from archwright.environment.layout import Runtime
 from archwright.gpu.target import Target
 from archwright.rehearse.alternatives import UNDONE
-from archwright.rehearse.engine import Engine
+from archwright.rehearse.engine import Engine, engine_in
 from archwright.rehearse.fast import has_draft, make_fast
 from archwright.rehearse.rehearsal import TRIES, rehearse
 from archwright.rehearse.report import Rehearsal
@@ -109,6 +112,18 @@ def rehearse_request(
         left = f"The recipe was written for {listed(request.needs)}; none of that was run."
         first = first.model_copy(update={"unchecked": (left, *first.unchecked)})
     return Rehearsed(best.settings, trials, first, best.passed, untuned)
+
+
+def settings_as_served(
+    request: ModelRequest, runtime: Runtime, release: str, target: Target
+) -> ServerSettings:
+    """What `serve` would start with there: the rules, and whatever a rehearsal adds to them."""
+    try:
+        return rehearse_request(request, engine_in(runtime.folder), target, Effort()).settings
+    except ArchwrightError as error:
+        progress.note(f"going on without a rehearsal: {error.message}")
+        warmed = runtime.warmed if runtime.is_ours else ()
+        return choose_settings(request, release, target, warmed, runtime.folder)
 
 
 def _cured(first: Rehearsal, settings: ServerSettings, case: Case) -> Trial:

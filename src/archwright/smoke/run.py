@@ -11,11 +11,11 @@ from archwright.core import machine, progress
 from archwright.core.errors import InputError
 from archwright.core.files import remove
 from archwright.engine.request import read_request
-from archwright.engine.settings import choose_settings
 from archwright.environment.load_check import probe_python
 from archwright.gpu.catalog import dotted
 from archwright.gpu.detect import InstalledGpu
 from archwright.recipe.model import Recipe
+from archwright.rehearse.served import settings_as_served
 from archwright.smoke.checks import LEVELS, Planner, RealModel
 from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
@@ -59,15 +59,10 @@ def select(names: list[str], options: Options) -> set[str]:
 
 
 def _real_model(tested: Tested, settings: SmokeSettings, options: Options) -> RealModel:
-    """The model gets the settings that `serve --no-rehearsal` would give it there."""
-    request, runtime = read_request([options.model or "", *options.arguments]), tested.runtime
-    warmed = runtime.warmed if runtime.is_ours else ()
-    chosen = choose_settings(request, tested.recipe_file.recipe.engine, tested.target, warmed)
-    name = (
-        str(request.files.folder.resolve())
-        if request.files and not request.files.repository
-        else request.model
-    )
+    request = read_request([options.model or "", *options.arguments])
+    release, files = tested.recipe_file.recipe.engine, request.files
+    chosen = settings_as_served(request, tested.runtime, release, tested.target)
+    name = str(files.folder.resolve()) if files and not files.repository else request.model
     return RealModel(name, chosen.arguments, chosen.profile in settings.with_images)
 
 

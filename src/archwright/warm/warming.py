@@ -4,7 +4,7 @@ import os
 import shlex
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
@@ -17,7 +17,6 @@ from archwright.core.scheduler import Scheduler
 from archwright.engine.arguments import Words
 from archwright.engine.request import ModelRequest, read_request
 from archwright.engine.rules import WarmTargets, profiles_of
-from archwright.engine.settings import choose_settings
 from archwright.environment.create import make_runtime
 from archwright.environment.find import find_runtime
 from archwright.environment.layout import Runtime, locked
@@ -28,7 +27,7 @@ from archwright.gpu.target import Target, choose_target, own_target
 from archwright.recipe.model import Recipe
 from archwright.rehearse.compiling import compile_generated
 from archwright.rehearse.engine import engine_in
-from archwright.rehearse.served import Effort, rehearse_request
+from archwright.rehearse.served import Effort, rehearse_request, settings_as_served
 from archwright.store import cache
 from archwright.warm.archives import grow, require_growable
 from archwright.warm.modules import modules_of
@@ -126,15 +125,8 @@ def _for_model(
 def _by_starting(
     runtime: Runtime, request: ModelRequest, target: Target, archive: Path
 ) -> tuple[Start, WarmIndex]:
-    settings = choose_settings(
-        request, runtime.record().version, target, runtime.warmed, runtime.folder
-    )
-    if request.files:
-        # torch.compile's cache goes by the arguments, so they include what a rehearsal adds.
-        with suppress(ArchwrightError):
-            settings = rehearse_request(
-                request, engine_in(runtime.folder), target, Effort()
-            ).settings
+    # torch.compile's cache goes by the arguments, so they must be exactly those of `serve`.
+    settings = settings_as_served(request, runtime, runtime.record().version, target)
     log = cache.area("logs") / f"warm-{os.getpid()}.log"
     with tempfile.TemporaryDirectory(dir=cache.area("throwaway")) as caches:
         with progress.step(f"Serving {request.model} once, to fill the caches"):
