@@ -25,6 +25,7 @@ from archwright.rehearse.device.stand_ins import StandIns, build_stand_ins
 from archwright.rehearse.device.trace import Trace
 from archwright.rehearse.engine import Engine
 from archwright.rehearse.probes.events import (
+    COMPILE_ALL_VARIABLE,
     BuildOutcome,
     ModulePassedOver,
     ModuleSought,
@@ -171,7 +172,9 @@ def virtual_gpu(
         patience = float("inf") if compile_all else WAIT_SECONDS
         builder = ModuleBuilder(engine, caches.flashinfer, budget, tools, patience)
         warm_up = {"VLLM_DEEP_GEMM_WARMUP": "relax" if compile_all else "skip"}
+        warm_up[COMPILE_ALL_VARIABLE] = "1" if compile_all else ""
         settings = warm_up | chosen | caches.variables | _own_variables(folder, stand_ins)
+        settings["VLLM_TRITON_JIT_WARMUP_NUM_THREADS"] = str(min(4, whole.jobs))
         prebuilt = PrebuiltModules(engine, hardware.gpu.capability)
         gpu = VirtualGpu(settings, server, folder, caches, whole, builder, prebuilt)
         copy_probes(gpu.code, "rehearse/probes")

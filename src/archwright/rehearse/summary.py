@@ -131,6 +131,8 @@ def unchecked_in(
         yield f"The kernels of FlashInfer's {listed(skipped, 4)}."
     if not compile_all and any(each.compiler == "DeepGEMM" for each in compiles):
         yield "DeepGEMM's warm-up, which compiles more shapes; --compile-all includes it."
+    if seen.first(events.WarmUpSkipped):
+        yield "vLLM's warm-up, which compiles variants not launched here; --compile-all has it."
     if trace.libraries:
         yield f"The kernels inside {listed(sorted(trace.libraries))}."
     if jit := {used.facts.name for used in trace.kernels if used.module.state == "jit"}:

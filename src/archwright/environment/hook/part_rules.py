@@ -46,5 +46,6 @@ class PartRule:
 
 RULES = (
     PartRule(r"batch_prefill_.*", r"batch_prefill_(paged|ragged)_kernel_mask_\d\.cu", _attention),
+    PartRule(r"sparse_mla_sm120", r".*_dispatch\.cu", _by_definition),
     PartRule(r"gemm_sm120", r"group_gemm_.*|gemm_groupwise_e[45].*", _by_instantiation),
 )

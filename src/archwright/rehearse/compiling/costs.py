@@ -9,6 +9,8 @@ _COSTS = {
     "*.cpp": Cost(seconds=2, memory=_GIB // 2),
     "*/batch_prefill*.cu": Cost(seconds=30, memory=_GIB),
     "*/xqa/*": Cost(seconds=6, memory=_GIB),
+    "*/sparse_mla_sm120/*_dispatch.cu": Cost(seconds=150, memory=4 * _GIB),
+    "*/sparse_mla_sm120/*": Cost(seconds=15, memory=_GIB),
     "*/fused_moe/*_binding.cu": Cost(seconds=80, memory=2 * _GIB),
     "*_binding.cu": Cost(seconds=15, memory=_GIB),
     "*gemm*_groupwise_sm120.cu": Cost(seconds=30, memory=2 * _GIB),

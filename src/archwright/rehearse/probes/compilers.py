@@ -1,5 +1,6 @@
 """Reports what a first start compiles, and has archwright run FlashInfer's compilers."""
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -9,6 +10,7 @@ from ...environment.hook.parts import compile_in_parts
 from ...environment.probes.channel import report
 from .device import engine_stack
 from .events import (
+    COMPILE_ALL_VARIABLE,
     DownloadFailed,
     KernelTooLarge,
     ModuleSought,
@@ -16,6 +18,7 @@ from .events import (
     Shortfall,
     TritonFolder,
     TritonKernel,
+    WarmUpSkipped,
 )
 from .patching import on_import
 
@@ -72,6 +75,17 @@ def _leave_compiling_to_archwright(module: Any) -> None:
             return original(spec, *arguments, **options)
         except PassedOverError:
             return NotCompiled()
+
+
+@on_import("vllm.model_executor.warmup.jit_warmup")
+def _compile_only_what_is_launched(module: Any) -> None:
+    """vLLM compiles every variant of a kernel ahead. One that is not launched cannot be judged."""
+    if os.environ.get(COMPILE_ALL_VARIABLE) or not hasattr(module, "JitWarmupRegistry"):
+        return
+
+    @wrap(module.JitWarmupRegistry, "warmup")
+    def _(original: Any, *arguments: Any, **options: Any) -> None:
+        report(WarmUpSkipped())
 
 
 @on_import("flashinfer.jit.cubin_loader")

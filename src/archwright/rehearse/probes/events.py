@@ -5,6 +5,8 @@ from typing import Literal
 
 from ...environment.probes.channel import ProbeEvent
 
+COMPILE_ALL_VARIABLE = "ARCHWRIGHT_COMPILE_ALL"
+
 Phase = Literal["configuring", "loading", "starting", "serving"]
 
 
@@ -123,6 +125,11 @@ class TritonFolder(ProbeEvent):
     """Triton has used this entry of its cache."""
 
     path: str
+
+
+@dataclass(frozen=True)
+class WarmUpSkipped(ProbeEvent):
+    """vLLM would have compiled the variants of its kernels that no request has reached."""
 
 
 @dataclass(frozen=True)
