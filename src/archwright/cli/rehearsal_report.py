@@ -41,6 +41,8 @@ def _rows(result: Rehearsal, command: Sequence[str]) -> Iterator[tuple[str, Sequ
     yield "Also tried", [f"{shlex.join(each.arguments)}: {each.verdict}" for each in failed]
     yield "Settings", [mask(shlex.join(result.arguments)) or "vLLM's defaults"]
     yield "Backends", ["; ".join(f"{kind} {name}" for kind, name in result.backends.items())]
+    if result.tensors_checked:
+        yield "Checkpoint", [f"{result.tensors_checked:,} tensors passed vLLM's own loader"]
     yield "Memory", [_memory(result)]
     yield "Predicted", prediction_lines(result)
     yield "Kernels", _kernels(result)

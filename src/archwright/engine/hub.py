@@ -5,12 +5,14 @@ since its API calls wait for ever on a server that stalls.
 """
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, BinaryIO
 from urllib.parse import quote
 
 from pydantic import Field
+from requests import Response
 
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import digest_of, staged, write_atomically
@@ -96,6 +98,19 @@ class Repository:
                 self._download(self.address(listing, file), sink, f"{self.name}'s {file}", limit)
         return path
 
+    def read(self, listing: Listing, file: str, start: int, end: int) -> bytes:
+        """A range of a file. A server that sends the whole file is cut off at once."""
+        if is_offline():
+            raise InputError(f"{file} is not cached, and downloads are off")
+        body, what = io.BytesIO(), f"part of {self.name}'s {file}"
+        asked = {"Range": f"bytes={start}-{end - 1}", **network.UNENCODED}
+        reply = self._request(self.address(listing, file), body, what, end - start, headers=asked)
+        if reply.headers.get("Content-Range", "").partition("/")[0] != f"bytes {start}-{end - 1}":
+            raise ArchwrightError(f"the server does not send {what}, only whole files")
+        if body.tell() != end - start:
+            raise ArchwrightError(f"{what} came with the wrong length")
+        return body.getvalue()
+
     def address(self, listing: Listing, file: str) -> str:
         from huggingface_hub import constants
 
@@ -138,13 +153,26 @@ class Repository:
         limit: int,
         seconds: float = network.PAGE_SECONDS,
     ) -> None:
+        self._request(address, sink, what, limit, seconds)
+        if sink.tell() > limit:
+            raise InputError(f"{what} is larger than the limit of {limit >> 20} MiB")
+
+    def _request(
+        self,
+        address: str,
+        sink: BinaryIO,
+        what: str,
+        limit: int,
+        seconds: float = network.PAGE_SECONDS,
+        headers: Mapping[str, str] | None = None,
+    ) -> Response:
         try:
-            network.download(
+            return network.download(
                 address,
                 sink,
                 what,
                 limit=limit,
-                headers=self.headers,
+                headers={**self.headers, **(headers or {})},
                 seconds=seconds,
             )
         except network.RefusedError as error:
@@ -157,8 +185,6 @@ class Repository:
                 fix="Check the name. For a gated model, accept its terms on its page, and set "
                 "HF_TOKEN or pass --hf-token.",
             ) from None
-        if sink.tell() > limit:
-            raise InputError(f"{what} is larger than the limit of {limit >> 20} MiB")
 
 
 def is_offline() -> bool:

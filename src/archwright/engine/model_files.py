@@ -70,6 +70,12 @@ class ModelFiles:
     def digest(self) -> str:
         return digest_of(self.hashes)
 
+    def whole_file(self, name: str, limit: int) -> Path:
+        """One of the model's other files, which is fetched if need be."""
+        if self.repository and self.listing:
+            return self.repository.fetch(self.listing, name, limit)
+        return self.folder / name
+
     def copy_to(self, folder: Path) -> None:
         """The configuration is written without the byte-order mark that an editor may have left."""
         for name in self.files:

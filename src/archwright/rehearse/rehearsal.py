@@ -15,6 +15,7 @@ from archwright.core.models import read_model
 from archwright.engine.arguments import Words, engine_arguments, masked, options_in, words_to_set
 from archwright.engine.other_models import file_digest, other_models
 from archwright.rehearse.alternatives import UNDONE, Change, propose
+from archwright.rehearse.checkpoints import find_checkpoints
 from archwright.rehearse.report import Attempt, Rehearsal
 from archwright.rehearse.run import Case, run_once
 from archwright.rehearse.variables import user_variables
@@ -97,6 +98,7 @@ def _key(case: Case) -> str:
             _own_code(),
             case.engine.key,
             {name: model.digest for name, model in models.items()},
+            find_checkpoints(case.model, case.others, case.arguments).digests,
             [case.hardware.id, case.hardware.card.memory_mib, case.driver.branch],
             [masked(arguments), files, user_variables(case.variables)],
             [case.compile_all, case.load_only],

@@ -71,6 +71,10 @@ class Rehearsal(Model):
     """All that `vllm serve` was given."""
     stages: tuple[str, ...] = ()
     """Those that began, in order."""
+    tensors_checked: int | None = None
+    """How many of the model's tensors vLLM's real loader took without a fault."""
+    checkpoint_fault: bool = False
+    """Whether it fails because of the checkpoint's tensors, which no other wheel would cure."""
     weights_gib: float | None = None
     """For each rank."""
     kv_cache_gib: float | None = None

@@ -20,6 +20,7 @@ from archwright.environment.probing import Probe
 from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import Hardware
 from archwright.rehearse import summary
+from archwright.rehearse.checkpoints import find_checkpoints
 from archwright.rehearse.emulated import command_for
 from archwright.rehearse.engine import Engine
 from archwright.rehearse.masking import Masker
@@ -76,6 +77,7 @@ class RefusedArgumentsError(InputError):
 
 def run_once(case: Case, log: Path) -> Rehearsal:
     masked = Masker(case.arguments)
+    checkpoints = find_checkpoints(case.model, case.others, case.arguments)
     with virtual_gpu(
         case.engine,
         case.hardware,
@@ -90,7 +92,8 @@ def run_once(case: Case, log: Path) -> Rehearsal:
         with cache.exclusive(folder):
             try:
                 remove(folder)
-                ended = _run_engine(case, gpu, _copy_models(case, folder), log, masked)
+                checkpoints.lay_out(copies := _copy_models(case, folder))
+                ended = _run_engine(case, gpu, copies, log, masked)
             finally:
                 for scratch in (folder, gpu.caches.bytecode / gpu.folder.relative_to("/")):
                     shutil.rmtree(scratch, ignore_errors=True)
@@ -98,7 +101,7 @@ def run_once(case: Case, log: Path) -> Rehearsal:
         why = masked(refused.reason)[:600]
         message = f"vLLM {case.engine.version} refuses these arguments: {why}"
         raise RefusedArgumentsError(message, log=log)
-    return _report(case, gpu, ended, log, masked)
+    return checkpoints.added_to(_report(case, gpu, ended, log, masked), gpu.events)
 
 
 def _copy_models(case: Case, folder: Path) -> dict[str, Path]:

@@ -60,6 +60,8 @@ def judge(
     skipped = [short_module_name(module.name) for module in seen.of(events.ModulePassedOver)]
     if size := seen.first(events.WeightsTooLarge):
         return _too_large(size)
+    if flaw := seen.first(events.CheckpointFault):
+        return Judgement("fails", flaw.text, flaw.fix, failed_in=(flaw.places,) * bool(flaw.places))
     if faults:
         places = [(*fault.stack, fault.kernel) for fault in faults]
         if error and not trace.shortfall:

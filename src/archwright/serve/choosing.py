@@ -191,8 +191,8 @@ def _blames_wheel(rehearsed: Rehearsed | None, *, newest: bool = False) -> bool:
     """Whether another wheel might do better. `newest` rules out that of another release."""
     if not rehearsed or (result := rehearsed.first).verdict != "fails":
         return False
-    if result.lacks_code:
-        return True
+    if result.lacks_code or result.checkpoint_fault:
+        return result.lacks_code
     return not rehearsed.final.ok and not (newest and result.failed_while == "configuring")
 
 

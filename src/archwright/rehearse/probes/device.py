@@ -57,6 +57,11 @@ def _observe(what: int) -> None:
         ask(f"where {json.dumps(places)}")
 
 
+def note_read() -> None:
+    """The engine has read a value that may be made up."""
+    _observe(_READ)
+
+
 _observer = ctypes.CFUNCTYPE(None, ctypes.c_int)(_observe)
 
 

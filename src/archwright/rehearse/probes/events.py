@@ -8,6 +8,8 @@ from ...environment.probes.channel import ProbeEvent
 COMPILE_ALL_VARIABLE = "ARCHWRIGHT_COMPILE_ALL"
 
 Phase = Literal["configuring", "loading", "starting", "serving"]
+ORDERS_FILE, VALUES_FILE = ".archwright-orders", ".archwright-values"
+"""Beside a checkpoint's outline: how to load it, and the values of its tiny tensors."""
 
 
 @dataclass(frozen=True)
@@ -81,6 +83,29 @@ class NoTokenizer(ProbeEvent):
 @dataclass(frozen=True)
 class WeightsLoaded(ProbeEvent):
     size: int
+
+
+@dataclass(frozen=True)
+class CheckpointLoaded(ProbeEvent):
+    """vLLM's real loader has taken a checkpoint, and no fault was found."""
+
+    tensors: int
+    is_draft: bool
+
+
+@dataclass(frozen=True)
+class CheckpointFault(ProbeEvent):
+    text: str
+    fix: str
+    places: tuple[str, ...] = ()
+    """Words that name the part in alternatives.toml whose settings may cure it."""
+
+
+@dataclass(frozen=True)
+class CheckpointGap(ProbeEvent):
+    """A sentence on what was not checked."""
+
+    text: str
 
 
 @dataclass(frozen=True)
