@@ -5,12 +5,13 @@ import random
 import struct
 
 import pytest
-from support.checkpoints import DENSE, NVFP4_MOE, file_of, repository, tensors_of
 
 from archwright.engine import outline
+from archwright.engine.drafts import has_draft_head
 from archwright.engine.model_files import find_model
 from archwright.engine.outline import outline_of
 from archwright.engine.tensor_headers import DamagedFileError, parse_header, plan_reads
+from support.checkpoints import DENSE, NVFP4_MOE, file_of, repository, tensors_of
 
 MANY = NVFP4_MOE | {"num_experts": 200, "vocab_size": 512}
 SMALL = DENSE | {"vocab_size": 64}
@@ -78,6 +79,12 @@ def test_the_digest_follows_shapes_and_scales(tmp_path):
     assert len({outline_of(find_model(folder)).digest for folder in folders}) == 3
 
 
+@pytest.mark.parametrize("head", [{}, {"mtp.fc.weight": ("BF16", [8, 8])}])
+def test_a_single_file_tells_whether_its_draft_head_was_kept(hub, head):
+    hub.add("a/one", repository(SMALL | {"mtp_num_hidden_layers": 1}, tensors_of(SMALL) | head))
+    assert has_draft_head(find_model("a/one")) is bool(head)
+
+
 WHOLE = file_of(tensors_of(SMALL))
 INDEX = "model.safetensors.index.json"
 
@@ -93,7 +100,11 @@ INDEX = "model.safetensors.index.json"
         ({"model.safetensors": b""}, "fault", "not a safetensors file"),
         ({"model.safetensors": b"<!DOCTYPE html>"}, "fault", "not a safetensors file"),
         ({"a.safetensors": WHOLE, INDEX: {"weight_map": {"w": "b.safetensors"}}}, "fault", "b.saf"),
-        ({"a.safetensors": WHOLE, INDEX: {"weight_map": {"w": "../a.safetensors"}}}, "unread", ".."),
+        (
+            {"a.safetensors": WHOLE, INDEX: {"weight_map": {"w": "../a.safetensors"}}},
+            "unread",
+            "..",
+        ),
     ],
 )
 def test_what_cannot_be_read_is_told_from_what_is_damaged(tmp_path, files, field, words):

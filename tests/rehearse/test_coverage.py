@@ -4,7 +4,6 @@ import math
 from dataclasses import replace
 
 import pytest
-from support.verdicts import result
 
 from archwright.environment.probing import Events
 from archwright.gpu.hardware import find_hardware
@@ -12,6 +11,7 @@ from archwright.rehearse.alternatives import propose
 from archwright.rehearse.device.trace import Trace
 from archwright.rehearse.probes.coverage import Slot, Write, find_fault
 from archwright.rehearse.verdict import judge
+from support.verdicts import result
 
 
 def linear(name, rows=100, written=(), layer=0, **rest):
@@ -103,7 +103,11 @@ def test_a_missing_tower_can_be_left_out():
     [
         ("has 0 in", False, [("moe-backend", "marlin")]),
         ("has 0 in", True, [("speculative-config.moe-backend", "marlin")]),
-        ("1 and 2 for the gate and up projections of expert 2", False, [("moe-backend", "humming")]),
+        (
+            "1 and 2 for the gate and up projections of expert 2",
+            False,
+            [("moe-backend", "humming")],
+        ),
         ("w13_weight for expert 2", False, []),
         ("w13_weight for expert 2", True, [("speculative-config", "None")]),
     ],

@@ -4,24 +4,16 @@ import json
 
 import pytest
 
+from archwright.engine.model_files import find_model
+from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import releases
+from archwright.rehearse.find_engine import find_engine
+from archwright.rehearse.rehearsal import rehearse as rehearse_case
+from archwright.rehearse.run import Case
+from archwright.wheels.choose import WheelQuery
+from support.checkpoints import DENSE, NVFP4_MOE, file_of, repository, tensors_of
 
 pytestmark = [pytest.mark.toolchain, pytest.mark.xdist_group("rehearse")]
-
-SMALL = {
-    "architectures": ["Qwen3ForCausalLM"],
-    "model_type": "qwen3",
-    "hidden_size": 256,
-    "intermediate_size": 512,
-    "num_hidden_layers": 1,
-    "num_attention_heads": 4,
-    "num_key_value_heads": 2,
-    "head_dim": 64,
-    "vocab_size": 32768,
-    "max_position_embeddings": 512,
-    "tie_word_embeddings": False,
-    "dtype": "bfloat16",
-}
 
 
 @pytest.fixture
@@ -31,7 +23,7 @@ def rehearse(archwright, tmp_path, monkeypatch):
     common = ("--gpu", "gb10", "--wheel", f"vllm=={releases()[0]}", "--plain")
 
     def call(*options, arguments=(), **changes):
-        (tmp_path / "config.json").write_text(json.dumps(SMALL | changes))
+        (tmp_path / "config.json").write_text(json.dumps(DENSE | changes))
         return archwright(
             "rehearse", tmp_path, *common, *options, "--", "--enforce-eager", *arguments
         )
@@ -39,7 +31,8 @@ def rehearse(archwright, tmp_path, monkeypatch):
     return call
 
 
-def test_ptx_that_the_driver_refuses_is_named_and_a_way_round_is_found(rehearse):
+def test_ptx_that_the_driver_refuses_is_named_and_a_way_round_is_found(rehearse, tmp_path):
+    (tmp_path / "model.safetensors").write_bytes(file_of(tensors_of(DENSE)))
     outcome = rehearse("--json")
     result = outcome.json
     assert (outcome.status, result["verdict"]) == (1, "fails")
@@ -50,6 +43,7 @@ def test_ptx_that_the_driver_refuses_is_named_and_a_way_round_is_found(rehearse)
     assert result["works_with"] == ["--attention-backend", "TRITON_ATTN"]
     assert result["weights_gib"] == pytest.approx(2 * 32768 * 256 * 2 / 2**30, rel=0.1)
     assert result["longest_context"] == 512
+    assert result["tensors_checked"] == len(tensors_of(DENSE))
     reads = result["prediction"]["reads"]
     assert (reads["head"], reads["kv_cache"]) == (32768 * 256 * 2, 4096 * 2 * 2 * 64 * 2)
 
@@ -67,3 +61,25 @@ def test_weights_that_do_not_fit_are_measured(rehearse):
     result = rehearse("--json", intermediate_size=1 << 28).json
     assert (result["verdict"], result["works_with"]) == ("does-not-fit", None)
     assert result["weights_gib"] == pytest.approx(3 * 256 * 2 / 4, rel=0.01)
+    assert "no safetensors files" in result["unchecked"][0]
+
+
+def test_a_missing_scale_is_refused_before_the_download_begins(hub):
+    tensors = tensors_of(NVFP4_MOE)
+    del tensors["model.layers.0.mlp.experts.3.down_proj.input_scale"]
+    hub.add("a/moe", files := repository(NVFP4_MOE, tensors, shards=2))
+    target, downloads = choose_target("gb10"), []
+    engine = find_engine(target, WheelQuery(wheel=f"vllm=={releases()[0]}"))
+    case = Case(
+        engine,
+        find_model("a/moe"),
+        target.hardware,
+        target.assumed_driver,
+        ("--moe-backend", "cutlass"),
+        on_loaded=lambda: downloads.append("begun"),
+    )
+    result = rehearse_case(case, tries=0, fresh=True)
+    assert (result.verdict, result.checkpoint_fault, downloads) == ("fails", True, [])
+    assert "w2_input_scale for expert 3" in result.error
+    whole = sum(len(files[name]) for name in files if name.endswith(".safetensors"))
+    assert sum(hub.sent.values()) < whole / 100

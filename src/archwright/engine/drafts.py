@@ -10,6 +10,7 @@ from archwright.core.errors import ArchwrightError
 from archwright.core.text import format_size
 from archwright.engine import hub
 from archwright.engine.model_files import ModelFiles
+from archwright.engine.outline import outline_of
 from archwright.engine.request import ModelRequest
 from archwright.engine.settings import Proposal
 from archwright.engine.speed_rules import DraftGain
@@ -73,9 +74,8 @@ def has_draft_head(model: ModelFiles) -> bool:
     head = re.compile(
         rf"(^|\.)(mtp(_\w+)?|layers\.{re.escape(str(config.get('num_hidden_layers')))})\."
     )
-    return any(
-        head.search(name) and file in model.sizes for name, file in weight_map(model).items()
-    )
+    listed = [name for name, file in weight_map(model).items() if file in model.sizes]
+    return any(map(head.search, listed or outline_of(model).tensor_names))
 
 
 def own_head(request: ModelRequest, upstream: Upstream | None, gpu: Gpu) -> dict[str, Any] | None:

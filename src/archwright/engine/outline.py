@@ -168,7 +168,9 @@ def _read(model: ModelFiles) -> dict[str, bytes]:
             sizes[file] = tensors[-1].end if tensors else 8 + len(header)
             tiny += (tensor for tensor in tensors if tensor.decides)
         spare = min(int(sum(sizes.values()) * _SPARE_SHARE), _SPARE_BYTES)
-        ranges = plan_reads(tiny, MAX_REQUESTS + len(files) if model.listing else sys.maxsize, spare)
+        ranges = plan_reads(
+            tiny, MAX_REQUESTS + len(files) if model.listing else sys.maxsize, spare
+        )
         values: dict[str, dict[str, str]] = {file: {} for file in files}
         for span, data in zip(ranges, pool.map(lambda span: read(*span[:3]), ranges), strict=True):
             for file, start, end, name, _ in span.tensors:
@@ -177,7 +179,10 @@ def _read(model: ModelFiles) -> dict[str, bytes]:
         if re.fullmatch(r"[^/]+\.safetensors\.index\.json", name):
             members[name] = model.whole_file(name, MAX_BYTES).read_bytes()
     contents = {"sizes": sizes, "values": [sum(map(len, values.values())), len(tiny)]}
-    return members | {_CONTENTS: json.dumps(contents).encode(), _VALUES: json.dumps(values).encode()}
+    return members | {
+        _CONTENTS: json.dumps(contents).encode(),
+        _VALUES: json.dumps(values).encode(),
+    }
 
 
 def _write(path: Path, members: Mapping[str, bytes]) -> None:

@@ -30,7 +30,7 @@ class StoredTensor(NamedTuple):
 
     @property
     def decides(self) -> bool:
-        """Whether a loader acts on its values: a scalar, a scale of each expert, or a short table."""
+        """Whether a loader acts on its values: a scalar, each expert's scale, a short table."""
         size = self.end - self.start
         table = self.dtype == "I64" or _SCALES.search(self.name)
         return 0 < size <= (_VECTOR_BYTES if table else _SCALAR_BYTES)
@@ -58,7 +58,9 @@ def parse_header(file: str, header: bytes, size: int) -> list[StoredTensor]:
     base = end = 8 + len(header)
     try:
         entries = json.loads(header).items()
-        tensors = sorted(_tensor(file, base, *each) for each in entries if each[0] != "__metadata__")
+        tensors = sorted(
+            _tensor(file, base, *each) for each in entries if each[0] != "__metadata__"
+        )
     except (ValueError, KeyError, TypeError, AttributeError, RecursionError) as error:
         raise DamagedFileError(f"{file} has a damaged header: {error!s:.200}") from None
     for tensor in tensors:

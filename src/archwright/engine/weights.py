@@ -41,9 +41,7 @@ def weight_map(model: ModelFiles) -> dict[str, str]:
     """The file of each tensor. Empty for a model without an index."""
     if _INDEX not in model.sizes:
         return {}
-    path = model.folder / _INDEX
-    if model.repository and model.listing:
-        path = model.repository.fetch(model.listing, _INDEX, MAX_BYTES)
+    path = model.whole_file(_INDEX, MAX_BYTES)
     try:
         table = parse_json(read_text(path, MAX_BYTES), path)["weight_map"]
         return {name: str(file) for name, file in table.items()}

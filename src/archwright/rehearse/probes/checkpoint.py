@@ -71,8 +71,9 @@ class _Loading:
     def load(self, load_config: Any, model: Any, model_config: Any) -> None:
         from unittest.mock import patch
 
+        from safetensors import safe_open
         from torch.multiprocessing.reductions import StorageWeakRef
-        from vllm.model_executor.model_loader import default_loader
+        from vllm.model_executor.model_loader import default_loader, weight_utils
 
         from .slots import slots_of
 
@@ -89,7 +90,9 @@ class _Loading:
         try:
             with (
                 patch.object(default_loader, "safetensors_weights_iterator", self.tensors),
-                patch.dict(vars(model), load_weights=load_weights),
+                # torch would map a file for writing, which Linux refuses if it exceeds the memory.
+                patch.object(weight_utils, "safe_open", lambda file, **_: safe_open(file, "np")),
+                patch.object(model, "load_weights", load_weights),
             ):
                 default_loader.DefaultModelLoader(config).load_weights(model, model_config)
         except CheckpointError:
@@ -188,7 +191,9 @@ def _load_outlines(module: Any) -> None:
             for each in getattr(model, "allow_patterns_overrides", None) or ()
         )
         if elsewhere or model_config.quantization == "torchao":
-            report(CheckpointGap("The checkpoint's tensors, which this model loads in its own way."))
+            report(
+                CheckpointGap("The checkpoint's tensors, which this model loads in its own way.")
+            )
             return original(loader, model, model_config)
         return loading.load(loader.load_config, model, model_config)
 
@@ -197,7 +202,9 @@ def _load_outlines(module: Any) -> None:
 def _watch_for_cut_tensors(module: Any) -> None:
     """A parallel layer takes its slice of a tensor, and never asks whether the rest is too long."""
 
-    def load(original: Any, layer: Any, param: Any, loaded_weight: Any, *more: Any, **rest: Any) -> Any:
+    def load(
+        original: Any, layer: Any, param: Any, loaded_weight: Any, *more: Any, **rest: Any
+    ) -> Any:
         if not (loading := _loading.get()) or loading.in_layer:
             return original(layer, param, loaded_weight, *more, **rest)
         before, loading.in_layer = loading.mode.copied, True
@@ -208,7 +215,9 @@ def _watch_for_cut_tensors(module: Any) -> None:
         taken = (loading.mode.copied - before) * layer.tp_size
         main = any(param is getattr(layer, n, None) for n in ("weight", "qweight", "weight_packed"))
         if main and 0 < taken < loaded_weight.numel():
-            text = f"the tensor {loading.current} is too large for {layer.prefix}: vLLM would cut it"
+            text = (
+                f"the tensor {loading.current} is too large for {layer.prefix}: vLLM would cut it"
+            )
             loading.refuse(CheckpointFault(text, _MISMATCH))
         return result
 

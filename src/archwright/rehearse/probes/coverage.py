@@ -93,12 +93,11 @@ def find_fault(slots: Sequence[Slot]) -> CheckpointFault | None:
         )
     holes += _unusable(slots)
     if used := [each for each in holes if not _WITHOUT_INPUT_SCALES.search(each[0].backend)]:
-        kind = used[0][0].kind
+        kind = "moe" if used[0][0].kind == "experts" else "linear"
         return CheckpointFault(
             f"the checkpoint {_first(used)}; {_backend(used)} would scale activations by it",
-            "Choose a backend that needs no input scales, with "
-            f"`--{'moe' if kind == 'experts' else 'linear'}-backend marlin`.",
-            (f"{'fused_moe' if kind == 'experts' else 'layers/linear'} would misread input scales",),
+            f"Choose a backend that needs no input scales, with `--{kind}-backend marlin`.",
+            (f"layers/{kind}.py would misread input scales",),
         )
     return None
 
@@ -128,10 +127,8 @@ def _holes(slots: Sequence[Slot]) -> Iterator[tuple[Slot, str]]:
             if short := [str(at) for at, amount in enumerate(filled) if amount < enough]:
                 which = ", ".join(short[:3]) + ", ..." * (len(short) > 3)
                 yield slot, f"lacks all or part of {slot.name} for expert {which}"
-        elif slot.kind == "linear" and slot.filled < slot.size:
-            if _lacks_a_shard(slot, weights.get(slot.layer, slot), fullest[slot.pattern]):
-                found = ", ".join(sorted(slot.sources))
-                yield slot, f"fills only part of {slot.name}, from {found}"
+        elif _lacks_a_shard(slot, weights.get(slot.layer, slot), fullest[slot.pattern]):
+            yield slot, f"fills only part of {slot.name}, from {', '.join(sorted(slot.sources))}"
 
 
 def _is_needed(slot: Slot) -> bool:
@@ -143,6 +140,8 @@ def _is_needed(slot: Slot) -> bool:
 
 
 def _lacks_a_shard(slot: Slot, weight: Slot, fullest: int) -> bool:
+    if slot.kind != "linear" or slot.filled == slot.size:
+        return False
     if slot is not weight:
         # A projection that was fused on disk has one scale for all of its shards.
         return len(slot.sources) < len(weight.sources) and (slot.blank or "scale" in slot.name)

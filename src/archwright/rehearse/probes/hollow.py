@@ -109,7 +109,7 @@ def _dense(value: Any) -> list[Any]:
 
 
 def _copy(target: Any, source: Any) -> Any:
-    """Only a small parameter is really written: a slice of each expert would add up to gigabytes."""
+    """Only a small parameter is really written: a slice of each expert adds up to gigabytes."""
     if source.shape != target.shape:
         source = source.expand(target.shape)
     if not target.is_meta and target.untyped_storage().nbytes() <= SMALL * target.element_size():

@@ -24,7 +24,12 @@ def slots_of(model: Any, blank: set[int], is_draft: bool) -> dict[int, Slot]:
         for own, parameter in layer.named_parameters(recurse=False):
             storage, name = storage_of(parameter), f"{path}.{own}".lstrip(".")
             computed = getattr(method, "uses_meta_device", False) and not parameter.is_meta
-            if not parameter.numel() or sharers[storage] > 1 or parameter.storage_offset() or computed:
+            if (
+                not parameter.numel()
+                or sharers[storage] > 1
+                or parameter.storage_offset()
+                or computed
+            ):
                 continue
             slot = Slot(name, tuple(parameter.shape), parameter.nbytes, blank=storage in blank)
             slot.in_tower = name.startswith(towers)
@@ -45,7 +50,11 @@ def _backend_of(layer: Any) -> str:
     names = [
         *(value.__name__ for name, value in found.items() if name == "experts_cls" and value),
         *(type(value).__name__ for value in found.values() if "Kernel" in type(value).__name__),
-        *(value.name for name, value in found.items() if "backend" in name and isinstance(value, Enum)),
+        *(
+            value.name
+            for name, value in found.items()
+            if "backend" in name and isinstance(value, Enum)
+        ),
         type(holders[-1]).__name__,
     ]
     unscaled = (
@@ -58,7 +67,7 @@ def _backend_of(layer: Any) -> str:
 
 
 def _unpadded_share(config: Any, blank: bool) -> float:
-    """Backends pad experts, those that start as zeros by more than they say. Later ranks get less."""
+    """Experts that start as zeros may have more padding than is declared. Later ranks get less."""
     if config.tp_rank:
         return 0.0
     share = 0.99 if blank and config.tp_size == 1 else 0.75
