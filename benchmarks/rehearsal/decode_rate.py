@@ -52,12 +52,12 @@ def load(row, configurations):
 
 
 def fit(points):
-    """The GB/s and the milliseconds with the least squared relative error in a step's time."""
-    terms = [(gb * rate, rate) for gb, rate in points]
-    aa, ab, bb = (sum(t[i] * t[j] for t in terms) for i, j in ((0, 0), (0, 1), (1, 1)))
-    a, b = map(sum, zip(*terms, strict=True))
-    determinant = aa * bb - ab * ab
-    return determinant / (a * bb - b * ab), 1e3 * (b * aa - a * ab) / determinant
+    """The GB/s and the milliseconds whose worst relative error is least, since a band is given."""
+
+    def worst(pair):
+        return max(abs(1 / (gb / pair[0] + pair[1] / 1e3) / rate - 1) for gb, rate in points)
+
+    return min(((speed, tenths / 10) for speed in range(150, 274) for tenths in range(80)), key=worst)
 
 
 def main(configurations, *names):
