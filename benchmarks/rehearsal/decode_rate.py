@@ -57,7 +57,9 @@ def fit(points):
     def worst(pair):
         return max(abs(1 / (gb / pair[0] + pair[1] / 1e3) / rate - 1) for gb, rate in points)
 
-    return min(((speed, tenths / 10) for speed in range(150, 274) for tenths in range(80)), key=worst)
+    return min(
+        ((speed, tenths / 10) for speed in range(150, 274) for tenths in range(80)), key=worst
+    )
 
 
 def main(configurations, *names):
