@@ -155,6 +155,7 @@ def test_fast_says_what_the_engine_really_quantised(serve, rehearsals, started, 
         o.value for o in split_options(started[0].words) if o.name == "quantization-config"
     )
     assert len(table["targets"]) == 2
+    assert options["kernel-config.linear-backend-per-quant.mixed-precision"] == "humming"
 
 
 def test_fast_keeps_what_passes(serve, rehearsals):

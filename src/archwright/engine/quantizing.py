@@ -46,7 +46,9 @@ def ways_to_quantize(
         limit = max(GOAL * default_bytes, min(left))
         limit *= 1 if min(left) <= GOAL * default_bytes else _NEARLY
         chosen = next(step for step, size in zip(steps, left, strict=True) if size <= limit)
-    ways = [chosen, _without(chosen, "head"), _without(chosen, "experts")]
+    gentlest_head = {layer: each for layer, each in steps[0].items() if layer.kind == "head"}
+    headless = _without(chosen, "head")
+    ways = [chosen, {**headless, **gentlest_head}, headless, _without(chosen, "experts")]
     ways.append(_without(steps[0], "head", "experts"))
     return [way for at, way in enumerate(ways) if way and way not in ways[:at]]
 

@@ -21,6 +21,8 @@ class WeightFormat(Model):
     """Its value among the `targets` of --quantization-config."""
     for_tied: bool = False
     """vLLM accepts it for a head that shares its weights with the embedding."""
+    options: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+    """The other options that it needs."""
 
 
 class DraftGain(Model):

@@ -47,7 +47,8 @@ def quantizations_for(default: Rehearsal, speedups: Speedups) -> list[Quantizati
 def proposal_for(way: Quantization, settings: ServerSettings) -> Proposal:
     """Without --quantization, vLLM would ignore the targets for a checkpoint that has none."""
     method = {"quantization": "online"} if settings.request.facts.formats == {"none"} else {}
-    options = method | {_OPTION: {"targets": targets_for(way)}}
+    needed = {name: value for each in way.values() for name, value in each.options.items()}
+    options = method | {_OPTION: {"targets": targets_for(way)}} | needed
     return Proposal(options, f"--fast quantises {describe(way)}.", changes_answers=True)
 
 
