@@ -16,6 +16,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from archwright.cli.output import show_event
+from archwright.core import progress
 from archwright.core.machine import host_cpu
 from archwright.environment.hook.memory import RESERVE_VARIABLE
 from archwright.gpu.catalog import find_driver
@@ -49,7 +51,11 @@ def virtual_spark(driver: str) -> Iterator[dict[str, str]]:
 
 
 def main(driver: str, *command: str) -> int:
-    with virtual_spark(driver) as variables, subprocess.Popen(command, env=variables) as child:
+    with (
+        progress.listening(show_event),
+        virtual_spark(driver) as variables,
+        subprocess.Popen(command, env=variables) as child,
+    ):
         signal.signal(signal.SIGINT, signal.SIG_IGN)  # The terminal sends it to the command too.
         signal.signal(signal.SIGTERM, lambda *_: child.terminate())
         return child.wait()

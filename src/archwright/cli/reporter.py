@@ -18,7 +18,7 @@ LONGEST_SILENCE = 20.0
 """Seconds without output, after which a log is told what is still running."""
 _MOST_DOUBLINGS = 3
 """Each such line doubles the wait for the next, so that one long job does not fill the log."""
-_REDRAW_SECONDS = 0.15
+_REDRAW_SECONDS = 0.25
 
 
 class Reporter(logging.Handler):
