@@ -13,7 +13,7 @@ from contextlib import contextmanager
 
 from archwright.binary.fatbin import read_modules
 from archwright.binary.placement import place
-from archwright.builder.compiling import Compiler
+from archwright.builder.compiling import UnitCompiler
 from archwright.builder.request import request_for
 from archwright.cli.output import say, show_event, show_table
 from archwright.core import progress
@@ -55,7 +55,7 @@ def main():
     recipe = find_recipe(options.arch).recipe
     common = names_in("12.0f", recipe.cpu)
     with configured(options.arch) as space:
-        compiler = Compiler(space, Scheduler(options.jobs))
+        compiler = UnitCompiler(space, Scheduler(options.jobs))
         units = [
             unit
             for unit in space.units

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import replace
 
-from archwright.builder.compiling import Compiler
+from archwright.builder.compiling import UnitCompiler
 from archwright.core.files import write_atomically
 from archwright.core.machine import usable_cores, usable_memory
 from archwright.core.scheduler import Scheduler
@@ -120,7 +120,7 @@ def baseline() -> list[Figure]:
     record, common, lock = kept("baseline.toml"), survey().common, threading.Lock()
     measured, recorded = costs.read_costs(record), costs.read_costs(RECORDED / "baseline.toml")
     with cache.emptied("objects", "costs"), configured(engine(), patched=False) as space:
-        compiler = Compiler(space, Scheduler())
+        compiler = UnitCompiler(space, Scheduler())
 
         def measure(unit: Unit) -> None:
             compiler.compile(replace(unit, cost=costs.cost_of(unit.name, recorded)))

@@ -1,6 +1,6 @@
 """What is left to compile when the cache holds the release before."""
 
-from archwright.builder.compiling import Compiler
+from archwright.builder.compiling import UnitCompiler
 from archwright.builder.new_release import find_or_start
 from archwright.builder.request import request_for
 from archwright.core.scheduler import Scheduler
@@ -15,7 +15,7 @@ def next_release() -> list[Figure]:
     new = engine()
     old = request_for(find_or_start(new.recipe.arch, BEFORE, None, None))
     with configured(old) as before, configured(new) as after:
-        earlier, later = Compiler(before, Scheduler()), Compiler(after, Scheduler())
+        earlier, later = UnitCompiler(before, Scheduler()), UnitCompiler(after, Scheduler())
         # Finding a file's headers takes a preprocessor run, so first the rest must agree.
         commands = {earlier.identity(unit, ()): unit for unit in before.units}
         alike = [(commands.get(later.identity(unit, ())), unit) for unit in after.units]

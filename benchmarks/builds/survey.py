@@ -10,7 +10,7 @@ from functools import cache, partial
 from pathlib import Path
 
 from archwright.binary import fatbin, ptx
-from archwright.builder.compiling import Compiler
+from archwright.builder.compiling import UnitCompiler
 from archwright.builder.request import Request
 from archwright.core.files import write_atomically
 from archwright.core.scheduler import Cost, Scheduler
@@ -57,7 +57,7 @@ def survey() -> Survey:
 def _survey() -> Survey:
     touched = {f"../src/{c.path}" for patch in engine().patches for c in parse_patch(patch)}
     with configured(engine()) as space:
-        compiler = Compiler(space, Scheduler())
+        compiler = UnitCompiler(space, Scheduler())
         ours = [unit.name for unit in space.units]
         reads = {unit.name: _normal(compiler.inputs(unit)) for unit in space.units}
     with configured(engine(), patched=False) as space:

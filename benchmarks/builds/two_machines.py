@@ -16,7 +16,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from archwright import sharing
-from archwright.builder.compiling import Compiler
+from archwright.builder.compiling import UnitCompiler
 from archwright.cli.output import show_event
 from archwright.core import process, progress
 from archwright.core.files import sha256_file
@@ -45,7 +45,7 @@ def configured(label: str) -> Iterator[Workspace]:
 def digests(space: Workspace, scheduler: Scheduler) -> list[str]:
     """Of the objects once stripped, as in a wheel: until then they name nvcc's temporary files."""
     units = [unit for unit in space.units if unit.name in FILES]
-    objects = Compiler(space, scheduler).compile_all(units)
+    objects = UnitCompiler(space, scheduler).compile_all(units)
     process.run([space.toolchain.tool("strip"), "--strip-unneeded", *objects])
     return list(map(sha256_file, objects))
 

@@ -8,7 +8,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from archwright.builder.compiling import Compiler, first_error
+from archwright.builder.compiling import UnitCompiler, first_error
 from archwright.core.errors import ArchwrightError
 from archwright.core.scheduler import Cost, Scheduler
 from archwright.plan.configure import Workspace
@@ -48,7 +48,7 @@ def build(tmp_path):
         )
         unit = Unit("a.cpp", "_C", root / "src/a.cpp", root / "build/a.o", argv, Cost(1, 10**8))
         tools = Toolchain(tmp_path / "tools", "x86_64", "x86_64")
-        compiler = Compiler(Workspace(RECIPE, None, tools, root, root, (unit,)), Scheduler(1))
+        compiler = UnitCompiler(Workspace(RECIPE, None, tools, root, root, (unit,)), Scheduler(1))
         return compiler.compile_all([unit])[0].read_bytes(), bool(compiler.compiled)
 
     with cache.emptied("objects", "costs", "logs"):

@@ -3,7 +3,7 @@ import pytest
 from archwright.core.errors import InputError
 from archwright.publish.image.base import find_base
 from archwright.publish.image.export import export_image
-from archwright.publish.image.registry import Repository
+from archwright.publish.image.registry import ImageRepository
 from archwright.publish.image.tags import Tags
 from archwright.publish.image.tree import File
 from support.publishing import DAMAGES, registry, small_image
@@ -30,7 +30,7 @@ UBUNTU = {
 def test_a_digest_of_several_platforms_gives_the_wheels_and_is_kept(tmp_path):
     arm = small_image(UBUNTU, "arm64")
     with registry(tmp_path / "registry") as host:
-        repository = Repository(f"{host}/base")
+        repository = ImageRepository(f"{host}/base")
         repository.push(small_image(UBUNTU, "amd64"), Tags("a", ("both",)), {})
         repository.push(arm, Tags("b", ("both",)), {})
         reference = f"{host}/base:both@{repository.read('both').digest}"

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
-from archwright.publish.image.registry import Repository, parse_repository
+from archwright.publish.image.registry import ImageRepository, parse_repository
 from archwright.publish.image.tags import Tags, tags_for
 from archwright.publish.image.tree import File
 from archwright.wheels.release import read_release
@@ -21,7 +21,7 @@ pytestmark = pytest.mark.usefixtures("empty_cache")
 @pytest.fixture
 def repository(tmp_path):
     with registry(tmp_path / "registry") as host:
-        yield Repository(f"{host}/team/vllm")
+        yield ImageRepository(f"{host}/team/vllm")
 
 
 def image(text, architecture="arm64"):
@@ -64,9 +64,9 @@ def test_a_first_push_works_where_a_missing_repository_is_denied(tmp_path, statu
         registry(tmp_path) as host,
         denying(host, lambda: not stored.exists(), status, code) as front,
     ):
-        Repository(f"{front}/vllm").push(first, Tags("build", ("latest",)), {})
+        ImageRepository(f"{front}/vllm").push(first, Tags("build", ("latest",)), {})
         for tag in ("build", "latest"):
-            assert pulled(Repository(f"{host}/vllm"), tag, "arm64") == first.config.content
+            assert pulled(ImageRepository(f"{host}/vllm"), tag, "arm64") == first.config.content
 
 
 def test_no_tag_moves_in_a_repository_that_cannot_be_read(repository):
@@ -76,7 +76,7 @@ def test_no_tag_moves_in_a_repository_that_cannot_be_read(repository):
         denying(host, lambda: True, 403, "DENIED") as front,
         pytest.raises(ArchwrightError, match="denied"),
     ):
-        Repository(f"{front}/{name}").push(image("2"), Tags("build", ()), {})
+        ImageRepository(f"{front}/{name}").push(image("2"), Tags("build", ()), {})
     assert repository.read("build").digest == first.manifest.digest
 
 
@@ -114,7 +114,7 @@ def test_dockers_credentials_are_used_and_never_shown(tmp_path, monkeypatch):
             (tmp_path / "config.json").write_text(
                 json.dumps({"auths": {host: {"auth": secrets[-1]}}})
             )
-            return Repository(f"{host}/vllm").push(image("1"), Tags("build", ("latest",)), {})
+            return ImageRepository(f"{host}/vllm").push(image("1"), Tags("build", ("latest",)), {})
 
         with pytest.raises(ArchwrightError) as refused:
             push("hunter1")

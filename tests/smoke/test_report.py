@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 
 from archwright.recipe.catalog import find_recipe
 from archwright.smoke.importing import import_reports
-from archwright.smoke.report import Outcome, Report
+from archwright.smoke.report import Outcome, SmokeReport
 from archwright.store.evidence import proofs_of
 
 HASH = "ab" * 32
@@ -39,7 +39,7 @@ def report(*statuses, summary="", rest=None, **changes):
     ]
     facts = {"recipe": RECIPE, "gpu": "GB10", "capability": "12.1", "driver": "580", "seconds": 10}
     facts |= {"wheel_sha256": HASH, "versions": {"torch": "2.14.0"}}
-    return Report(checks=checks, **{**facts, **changes})
+    return SmokeReport(checks=checks, **{**facts, **changes})
 
 
 @pytest.fixture

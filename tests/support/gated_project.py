@@ -10,7 +10,7 @@ from archwright.gpu.arch import parse_arch
 from archwright.plan import plan_project
 from archwright.plan.commands import read_units
 from archwright.plan.native import native_units
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from programs import need
 from support.cuda import cuda_home, cuda_tool, run
 
@@ -108,7 +108,7 @@ class GatedProject:
         )
         costs = {f"csrc/{name}": Cost(10, 10**9) for name in FILES}
         units = list(read_units(self.source, self.build, ["_C"], shutil.which("ninja"), costs))
-        project = Project(
+        project = ConfiguredProject(
             parse_arch(arch), (13, 0), self.source, self.build, trace, units, Path("g++")
         )
         if native:

@@ -19,7 +19,7 @@ from archwright.core.machine import host_cpu
 from archwright.publish.image import oci
 from archwright.publish.image.layers import make_layer
 from archwright.recipe.catalog import find_recipe
-from archwright.recipe.lock import Host, Lock, Runtime
+from archwright.recipe.lock import Host, Lock, RuntimeSet
 from archwright.recipe.manifest import FILE_NAME, Binary, Manifest
 from archwright.store.pins import Pin
 from programs import need
@@ -51,7 +51,7 @@ def released_wheel(
     changes = {"arch": arch, "cpu": cpu, "package": name, "revision": revision}
     recipe = find_recipe("12.1a", "0.35.0").recipe.model_copy(update=changes)
     version = recipe.version()
-    runtime = Runtime(wheels=tuple(map(pin_of, needs)))
+    runtime = RuntimeSet(wheels=tuple(map(pin_of, needs)))
     hosts = {"x86_64": Host(conda=(COMPILER,), wheels=())}
     lock = Lock(recipe="0" * 64, cpu=cpu, target=(), hosts=hosts, runtime=runtime)
     files = {f"{name}/__init__.py": more.pop("text", f"REVISION = {revision}\n")}

@@ -17,7 +17,7 @@ from archwright.core.files import sha256_file
 from archwright.core.machine import host_cpu
 from archwright.core.resources import data_folder
 from archwright.recipe.catalog import find_recipe, releases
-from archwright.recipe.lock import Host, Lock, Runtime, recipe_digest, write_lock
+from archwright.recipe.lock import Host, Lock, RuntimeSet, recipe_digest, write_lock
 from archwright.recipe.manifest import Manifest
 from archwright.recipe.resolving import SUBDIRS
 from archwright.store.pins import Pin
@@ -205,7 +205,7 @@ def make_locked_set(downloads):
         _pin(make_wheel(downloads / "python", files, name=name, version=at, tag=PURE), name, at)
         for (name, at), files in packages.items()
     ]
-    runtime = Runtime(conda=[_python(downloads)], wheels=wheels)
+    runtime = RuntimeSet(conda=[_python(downloads)], wheels=wheels)
     hosts = {host_cpu(): Host(conda=(), wheels=())}
     lock = Lock(recipe="0" * 64, cpu=host_cpu(), target=(), hosts=hosts, runtime=runtime)
     return LockedSet(downloads, lock)

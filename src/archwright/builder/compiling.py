@@ -37,7 +37,7 @@ _FOR_WORKERS = (
 )
 
 
-class Compiler:
+class UnitCompiler:
     """Compiles the units of one configured workspace."""
 
     def __init__(self, space: Workspace, scheduler: Scheduler) -> None:
@@ -208,7 +208,7 @@ def first_error(output: str) -> str:
     return "\n".join(line[:400] for line in lines[start : start + 6])
 
 
-def build_and_install(compiler: Compiler, prefix: Path) -> None:
+def build_and_install(compiler: UnitCompiler, prefix: Path) -> None:
     """Have ninja build the recipe's targets, and CMake install them, stripped, under `prefix`."""
     space, scheduler = compiler.space, compiler.scheduler
     units = {unit.object: unit for unit in space.units}

@@ -35,7 +35,7 @@ from archwright.recipe.requirements import published_requirements
 from archwright.source.adapting import with_torch, with_wheel
 from archwright.source.cmake_text import LISTS
 from archwright.source.custom.external_pins import revisions
-from archwright.source.patch_fitting import Trial, fit_patches
+from archwright.source.patch_fitting import PatchTrial, fit_patches
 from archwright.source.prepare import unpack_sdist
 from archwright.store import cache, downloads, index
 from archwright.store.index import Platform
@@ -51,7 +51,7 @@ class Started:
     """The revision that the release asks for."""
     externals: dict[str, list[str]]
     """The revisions that it pins of each."""
-    patches: list[Trial]
+    patches: list[PatchTrial]
 
 
 def start_recipes(engine: str, folder: Path) -> Started:
@@ -152,7 +152,7 @@ def _write_architectures(model: RecipeFile, folder: Path) -> None:
         (folder / path.name).write_text("".join(comments) + tomli_w.dumps(table))
 
 
-def _write_patches(model: RecipeFile, source: Path, folder: Path) -> list[Trial]:
+def _write_patches(model: RecipeFile, source: Path, folder: Path) -> list[PatchTrial]:
     """Try every patch of the model release, and keep those that fit or are needed."""
     named = {
         each.name: each for file in recipes_in(model.release_folder) for each in file.patches()

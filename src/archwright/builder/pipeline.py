@@ -7,7 +7,7 @@ from pathlib import Path
 
 from archwright.builder import preflight
 from archwright.builder.assemble import MADE_NATIVE, assemble, files_under, package_folder
-from archwright.builder.compiling import Compiler, build_and_install
+from archwright.builder.compiling import UnitCompiler, build_and_install
 from archwright.builder.externals import Reused, native_externals, retarget_rules
 from archwright.builder.request import Request, builder_digest
 from archwright.builder.reuse_check import check_reuse
@@ -145,8 +145,8 @@ def _binaries(
     return installed, reused
 
 
-def _planned(request: Request, space: Workspace, scheduler: Scheduler) -> Compiler:
-    compiler = Compiler(configure(space, request.defines), scheduler)
+def _planned(request: Request, space: Workspace, scheduler: Scheduler) -> UnitCompiler:
+    compiler = UnitCompiler(configure(space, request.defines), scheduler)
     preflight.check_memory(compiler.missing(compiler.space.units), scheduler.memory)
     findings = list(check_plan(compiler.space, scheduler).findings)
     findings += check_reuse(request, space.toolchain, space.root / "reuse")

@@ -12,7 +12,7 @@ from archwright.core.scheduler import Scheduler
 from archwright.environment.find import find_python
 from archwright.lowering.bundle import Bundle
 from archwright.smoke import computing
-from archwright.smoke.report import Computed, Report
+from archwright.smoke.report import Computed, SmokeReport
 from archwright.smoke.run import Options
 from archwright.wheels.choose import WheelQuery
 
@@ -46,7 +46,7 @@ def prepare(given: Mapping[str, Any], options: Options) -> None:
     finish({"ok": True, **fields}, given["as_json"], lambda: say(text))
 
 
-def compute(given: Mapping[str, Any], options: Options) -> Report:
+def compute(given: Mapping[str, Any], options: Options) -> SmokeReport:
     target = computing.shown_target(given["shown"])
     if not given["python"]:
         raise InputError("--as needs --python: an environment with torch for CUDA 13, and Triton")
@@ -57,7 +57,7 @@ def compute(given: Mapping[str, Any], options: Options) -> Report:
         return computing.compute(folder, target, gpu, python, options)
 
 
-def show(report: Report, computed: Computed) -> None:
+def show(report: SmokeReport, computed: Computed) -> None:
     say(f"\nComputed as {computed.gpu}, with the host code of {computed.host_code}")
     kernels = (kernel for check in report.checks for kernel in check.hopper_kernels or ())
     names = {re.split(r"(?<=\w)[<(]", kernel.removeprefix("void "))[0] for kernel in kernels}

@@ -15,7 +15,7 @@ GCC_LIBRARIES = ("libgcc_s.so.1", "libstdc++.so.6")
 _SYSROOT = "aarch64-conda-linux-gnu/sysroot"
 
 
-class _Pins(Model):
+class _EmulatorPins(Model):
     conda: tuple[Pin, ...]
     """conda-forge's `qemu-execve-aarch64` with its libraries, and `sysroot_linux-aarch64`."""
     gcc_libraries: tuple[Pin, ...]
@@ -31,7 +31,7 @@ def downloaded_c_library() -> Path:
 
 
 def _prefix() -> Path:
-    pins = read_model(_Pins, Path(__file__).with_name("emulator.lock.json"))
+    pins = read_model(_EmulatorPins, Path(__file__).with_name("emulator.lock.json"))
 
     def install(prefix: Path) -> None:
         with progress.step("Installing qemu and the C and C++ libraries for aarch64"):

@@ -38,7 +38,7 @@ _CODES = {
 
 
 @dataclass(frozen=True)
-class Step:
+class LoadStep:
     name: str
     ok: bool
     detail: str
@@ -48,7 +48,7 @@ class Step:
 class LoadReport:
     on: str
     """The CPU, or the emulator and its host."""
-    steps: tuple[Step, ...]
+    steps: tuple[LoadStep, ...]
     operators: dict[str, int] = field(default_factory=dict)
     """How many are registered in each of the recipe's namespaces."""
     versions: dict[str, str] = field(default_factory=dict)
@@ -93,14 +93,14 @@ def probe_python(
     ended, events = run_probe(
         [python, "-I"], load_probe(recipe), env=env or {}, emulator=emulator, timeout=timeout
     )
-    by_name = {s.name: Step(s.name, False, "did not finish") for s in events.of(StepBegun)}
-    by_name |= {s.name: Step(s.name, s.ok, s.detail) for s in events.of(StepEnded)}
+    by_name = {s.name: LoadStep(s.name, False, "did not finish") for s in events.of(StepBegun)}
+    by_name |= {s.name: LoadStep(s.name, s.ok, s.detail) for s in events.of(StepEnded)}
     steps, answer = list(by_name.values()), events.first(Returned)
     found = answer.value if answer else {}
     if ended.returncode not in (0, 1) or (not answer and all(step.ok for step in steps)):
         how = f"ran past {timeout:g} s" if ended.timed_out else f"status {ended.returncode}"
         first = next(iter(ended.output.strip().splitlines()), "")
-        steps.append(Step("python", False, f"ended early ({how}) {first}".strip()))
+        steps.append(LoadStep("python", False, f"ended early ({how}) {first}".strip()))
     operators, versions = found.get("operators", {}), found.get("versions", {})
     return LoadReport(emulator.name, tuple(steps), operators, versions, ended.output)
 
@@ -179,5 +179,5 @@ def _pip_install(
     detail = f"pip installed it {what} {len(pins) - 1} locked packages"
     if ended.returncode:
         detail = " ".join(ended.output.strip().splitlines()[-6:])
-    step = Step("pip install", not ended.returncode, detail)
+    step = LoadStep("pip install", not ended.returncode, detail)
     return LoadReport(emulator.name, (step,), output=ended.output)

@@ -10,7 +10,7 @@ from functools import cache
 from archwright.binary.reading import FormatError
 from archwright.gpu.arch import Arch
 from archwright.lowering.rules import RULES
-from archwright.lowering.rules.rule import SCRATCH_TYPES, Rule
+from archwright.lowering.rules.rule import SCRATCH_TYPES, LoweringRule
 from archwright.lowering.syntax import function_bodies, instructions, masked
 
 HOPPER = Arch(9, 0, "a")
@@ -71,7 +71,7 @@ def lower_ptx(ptx: bytes) -> LoweredPtx:
 
 
 @cache
-def _rule_for(opcode: str) -> Rule:
+def _rule_for(opcode: str) -> LoweringRule:
     return next(rule for rule in RULES if re.fullmatch(rule.opcode, opcode))
 
 

@@ -17,7 +17,7 @@ from archwright.plan.headers import check_cutlass, missing_header, report_missin
 from archwright.plan.linkage import Links, check_linkage, read_links
 from archwright.plan.outline import read_outline
 from archwright.plan.preprocess import PreprocessError, read_sources
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.report import Plan, Skipped
 from archwright.plan.unit import Unit
 
@@ -43,7 +43,7 @@ def check_plan(configured: Workspace, scheduler: Scheduler | None = None) -> Pla
     return plan.with_findings([stand_in])
 
 
-def plan_project(project: Project, scheduler: Scheduler) -> Plan:
+def plan_project(project: ConfiguredProject, scheduler: Scheduler) -> Plan:
     gates = read_gates(project)
     findings = [*check_architectures(project, gates), *_read_code(project, gates, scheduler.jobs)]
     skipped = (Skipped(gate.admits, tuple(skipped_sources(project, gate))) for gate in gates.blocks)
@@ -56,7 +56,7 @@ def plan_project(project: Project, scheduler: Scheduler) -> Plan:
     )
 
 
-def _read_code(project: Project, gates: Gates, jobs: int) -> Iterator[Finding]:
+def _read_code(project: ConfiguredProject, gates: Gates, jobs: int) -> Iterator[Finding]:
     links: dict[Unit, Links] = {}
     guards: dict[Unit, list[Guard]] = {unit: [] for unit in project.units}
     outside: dict[Unit, set[str]] = {}

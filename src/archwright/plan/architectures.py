@@ -8,11 +8,11 @@ from archwright.core.findings import Finding
 from archwright.core.text import listed
 from archwright.plan.gates import ArchList, Gates
 from archwright.plan.native import has_machine_code
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit
 
 
-def check_architectures(project: Project, gates: Gates) -> Iterator[Finding]:
+def check_architectures(project: ConfiguredProject, gates: Gates) -> Iterator[Finding]:
     changed: list[Unit] = []
     portable: dict[ArchList | None, list[Unit]] = defaultdict(list)
     useless: dict[ArchList | None, list[Unit]] = defaultdict(list)
@@ -54,7 +54,7 @@ def check_architectures(project: Project, gates: Gates) -> Iterator[Finding]:
         )
 
 
-def _changed(project: Project, gates: Gates, units: list[Unit]) -> Finding:
+def _changed(project: ConfiguredProject, gates: Gates, units: list[Unit]) -> Finding:
     wholly = not any(has_machine_code(unit, project.arch) for unit in project.units)
     causes = Counter(gates.lists.get(unit.source) for unit in units)
     got = Counter(str(unit.compiled_as(project.arch)) for unit in units).most_common()

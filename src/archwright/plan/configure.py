@@ -20,7 +20,7 @@ from archwright.core.resources import data_folder
 from archwright.plan import cmake_driver
 from archwright.plan.commands import read_units
 from archwright.plan.native import native_units
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit
 from archwright.recipe.lock import Lock
 from archwright.recipe.manifest import Patch
@@ -68,9 +68,9 @@ class Workspace:
         return self.root / "changed-commands.json"
 
     @property
-    def project(self) -> Project:
+    def project(self) -> ConfiguredProject:
         cuda = Version(self.recipe.cuda)
-        return Project(
+        return ConfiguredProject(
             arch=self.recipe.target,
             cuda=(cuda.major, cuda.minor),
             source=self.source,

@@ -13,7 +13,7 @@ from pathlib import Path
 from archwright.core.files import read_text
 from archwright.core.models import parse_json
 from archwright.gpu.arch import Arch
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.source.cmake_text import LISTS, Command, parse_commands
 
 _REFERENCE = re.compile(r"\$\{(\w+)\}")
@@ -58,7 +58,7 @@ class Gates:
     """For a compiled source, the list that gave it its architectures."""
 
 
-def read_gates(project: Project) -> Gates:
+def read_gates(project: ConfiguredProject) -> Gates:
     commands = list(parse_commands(read_text(project.source / LISTS)))
     position = {command.line: at for at, command in enumerate(commands)}
     trace = [command for command in _read_trace(project) if command.line in position]
@@ -88,7 +88,7 @@ def read_gates(project: Project) -> Gates:
     return Gates(tuple(gate for gate in blocks.values() if gate.sources or gate.macros), lists)
 
 
-def _read_trace(project: Project) -> Iterator[Command]:
+def _read_trace(project: ConfiguredProject) -> Iterator[Command]:
     with project.trace.open(encoding="utf-8", errors="replace") as stream:
         for line in stream:
             event = parse_json(line, project.trace) if LISTS in line else {}
@@ -145,7 +145,7 @@ def _macros(words: list[str]) -> tuple[str, ...]:
     return tuple(dict.fromkeys(each[1] or each[2] for each in map(_MACRO.fullmatch, words) if each))
 
 
-def skipped_sources(project: Project, gate: Gate) -> list[str]:
+def skipped_sources(project: ConfiguredProject, gate: Gate) -> list[str]:
     """What a closed gate names and no other gate brought in."""
     names = [unit.name for unit in project.units]
     sources = () if gate.opened else gate.sources

@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from archwright.core.findings import Finding
 from archwright.core.text import listed
 from archwright.gpu.arch import Arch
-from archwright.plan.outline import Function, Outline, read_outline
+from archwright.plan.outline import Function, SourceOutline, read_outline
 from archwright.plan.preprocess import Sources, directives
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit
 
 _TRAP = re.compile(
@@ -35,7 +35,7 @@ class Guard:
     """Whether the unit has no live kernel beside it."""
 
 
-def read_guards(project: Project, sources: Sources, unit: Unit) -> list[Guard]:
+def read_guards(project: ConfiguredProject, sources: Sources, unit: Unit) -> list[Guard]:
     arch = unit.compiled_as(project.arch)
     if arch is None:
         return []
@@ -69,7 +69,9 @@ def read_guards(project: Project, sources: Sources, unit: Unit) -> list[Guard]:
     ]
 
 
-def check_guards(project: Project, guards: Mapping[Unit, Sequence[Guard]]) -> Iterator[Finding]:
+def check_guards(
+    project: ConfiguredProject, guards: Mapping[Unit, Sequence[Guard]]
+) -> Iterator[Finding]:
     users: dict[str, list[tuple[Unit, Guard]]] = {}
     for unit, found in guards.items():
         for guard in found:
@@ -103,7 +105,7 @@ def _is_dead(function: Function) -> bool:
     return (bool(traps) or _is_entry(function)) and not _IDLE.sub("", rest)
 
 
-def _is_used(function: Function, outline: Outline, text: str) -> bool:
+def _is_used(function: Function, outline: SourceOutline, text: str) -> bool:
     if function.kernel:
         return True
     if function.owner is None:
@@ -124,14 +126,14 @@ def _mentions(name: str, text: str) -> list[int]:
     return [match.start() for match in re.finditer(rf"\b{re.escape(name)}\b", text)]
 
 
-def _is_live_in(outline: Outline, function: Function) -> bool:
+def _is_live_in(outline: SourceOutline, function: Function) -> bool:
     return any(
         (other.file, other.line) == (function.file, function.line) and not _is_dead(other)
         for other in outline.functions
     )
 
 
-def _condition(project: Project, sources: Sources, function: Function) -> str | None:
+def _condition(project: ConfiguredProject, sources: Sources, function: Function) -> str | None:
     """The test of the architecture within the function, as it is written."""
     lines = sources.written.get(project.locate(function.file), "").split("\n")
     found = directives("\n".join(lines[function.line - 1 : function.last_line]))

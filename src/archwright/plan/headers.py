@@ -14,7 +14,7 @@ from packaging.version import Version
 from archwright.core import process
 from archwright.core.findings import Finding
 from archwright.core.text import listed
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit, without_outputs
 from archwright.source.cmake_text import LISTS
 from archwright.source.custom.external_pins import revisions
@@ -24,7 +24,7 @@ _LACKED = re.compile(r'error: #error lacks "(.+)"')
 _NOT_FOUND = re.compile(r"^(.+?):(\d+):\d+: fatal error: (.+): No such file or directory", re.M)
 
 
-def suspects(project: Project, outside: Mapping[Unit, Set[str]]) -> Iterator[Unit]:
+def suspects(project: ConfiguredProject, outside: Mapping[Unit, Set[str]]) -> Iterator[Unit]:
     """The units that name an outside header which is in none of their compiler's folders."""
     alike: dict[object, list[Unit]] = {}
     for unit in outside:
@@ -34,7 +34,7 @@ def suspects(project: Project, outside: Mapping[Unit, Set[str]]) -> Iterator[Uni
         yield from (unit for unit in units if lacked & outside[unit])
 
 
-def missing_header(project: Project, unit: Unit) -> tuple[str, str] | None:
+def missing_header(project: ConfiguredProject, unit: Unit) -> tuple[str, str] | None:
     """The header at which the unit's own compiler stops, and the place that includes it."""
     found = _NOT_FOUND.search(_scan(project, unit))
     if not found or _is_generated(project, found[3]):
@@ -71,12 +71,12 @@ def check_cutlass(source: Path, headers: Path) -> Iterator[Finding]:
             )
 
 
-def _lacked(project: Project, unit: Unit, names: Iterable[str]) -> set[str]:
+def _lacked(project: ConfiguredProject, unit: Unit, names: Iterable[str]) -> set[str]:
     tests = (f'#if !__has_include("{name}")\n#error lacks "{name}"\n#endif\n' for name in names)
     return set(_LACKED.findall(_scan(project, unit, "".join(tests))))
 
 
-def _scan(project: Project, unit: Unit, instead: str | None = None) -> str:
+def _scan(project: ConfiguredProject, unit: Unit, instead: str | None = None) -> str:
     """What the unit's command prints when it only lists the headers of the source or `instead`."""
     command = [word for word in without_outputs(unit.argv) if word not in ("-c", str(unit.source))]
     with tempfile.TemporaryDirectory(prefix="archwright-plan-") as scratch:
@@ -88,7 +88,7 @@ def _scan(project: Project, unit: Unit, instead: str | None = None) -> str:
         return process.run(command, env=project.environment, cwd=project.build, check=False).output
 
 
-def _is_generated(project: Project, header: str) -> bool:
+def _is_generated(project: ConfiguredProject, header: str) -> bool:
     """Whether the build makes a file of that name before it compiles."""
     name = re.escape(PurePosixPath(header).name)
     rules = (project.build / "build.ninja").read_text(encoding="utf-8", errors="replace")

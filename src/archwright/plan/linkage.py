@@ -7,9 +7,9 @@ from pathlib import Path
 
 from archwright.core.findings import Finding
 from archwright.plan.gates import Gates
-from archwright.plan.outline import Function, Outline
+from archwright.plan.outline import Function, SourceOutline
 from archwright.plan.preprocess import Sources, conditions_around
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit
 
 # A name that is no member of an object and stands in no string.
@@ -25,7 +25,7 @@ class Links:
     """Each function that it uses and does not define, with its first user."""
 
 
-def read_links(outline: Outline) -> Links:
+def read_links(outline: SourceOutline) -> Links:
     free = [function for function in outline.functions if function.owner is None]
     outside = outline.declared - {function.name for function in free}
     takes: dict[str, Function] = {}
@@ -36,7 +36,7 @@ def read_links(outline: Outline) -> Links:
 
 
 def check_linkage(
-    project: Project, gates: Gates, sources: Sources, links: Mapping[Unit, Links]
+    project: ConfiguredProject, gates: Gates, sources: Sources, links: Mapping[Unit, Links]
 ) -> Iterator[Finding]:
     for target in dict.fromkeys(name for unit in project.units for name in unit.libraries):
         units = [unit for unit in project.units if target in unit.libraries]
@@ -58,7 +58,7 @@ def _defined_in(name: str, sources: Sources) -> list[Path]:
 
 
 def _undefined(
-    project: Project,
+    project: ConfiguredProject,
     gates: Gates,
     sources: Sources,
     target: str,

@@ -14,11 +14,11 @@ from archwright.gpu.arch import Arch
 from archwright.plan.gencode import with_code
 from archwright.plan.guards import read_guards
 from archwright.plan.preprocess import PreprocessError, Sources, read_sources
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit
 
 
-def native_units(project: Project) -> tuple[Unit, ...]:
+def native_units(project: ConfiguredProject) -> tuple[Unit, ...]:
     """The project's units. One that is already right for the GPU keeps its command."""
     with read_sources(project) as sources, ThreadPoolExecutor(2) as pool:
         units = (assembled(unit, project.arch) for unit in project.units)
@@ -48,7 +48,7 @@ def assembled(unit: Unit, gpu: Arch) -> Unit:
     return unit
 
 
-def _past_guards(project: Project, sources: Sources, unit: Unit) -> Unit:
+def _past_guards(project: ConfiguredProject, sources: Sources, unit: Unit) -> Unit:
     """Compile the unit as its family, if that brings a kernel back and loses none."""
     gpu = project.arch
     if not gpu.minor or unit.compiled_as(gpu) != gpu:

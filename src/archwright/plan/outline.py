@@ -34,7 +34,7 @@ class Function:
 
 
 @dataclass
-class Outline:
+class SourceOutline:
     declared: set[str] = field(default_factory=set)
     """Free functions that have a prototype."""
     functions: list[Function] = field(default_factory=list)
@@ -50,8 +50,8 @@ class _Head:
     function: str | None
 
 
-def read_outline(text: str) -> Outline:
-    outline = Outline()
+def read_outline(text: str) -> SourceOutline:
+    outline = SourceOutline()
     scopes: list[tuple[bool, str]] = []  # Whether it is a class, and its name.
     scope_starts: list[int] = []
     file, line, counted = "", 1, 0

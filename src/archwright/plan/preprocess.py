@@ -14,7 +14,7 @@ from pathlib import Path, PurePosixPath
 from archwright.core import process
 from archwright.core.errors import ArchwrightError
 from archwright.gpu.arch import Arch
-from archwright.plan.project import Project
+from archwright.plan.project import ConfiguredProject
 from archwright.plan.unit import Unit
 
 _SUFFIXES = {".cu", ".cuh", ".cpp", ".cc", ".c", ".h", ".hpp", ".inl", ".inc"}
@@ -30,7 +30,7 @@ class PreprocessError(ArchwrightError):
 class Sources:
     """The project's C++ files, as written and as each unit sees them."""
 
-    def __init__(self, project: Project, scratch: Path) -> None:
+    def __init__(self, project: ConfiguredProject, scratch: Path) -> None:
         self._project = project
         self._scratch = scratch
         self._empty = scratch / "include"
@@ -101,7 +101,7 @@ class Sources:
 
 
 @contextmanager
-def read_sources(project: Project) -> Iterator[Sources]:
+def read_sources(project: ConfiguredProject) -> Iterator[Sources]:
     with tempfile.TemporaryDirectory(prefix="archwright-plan-") as scratch:
         yield Sources(project, Path(scratch))
 

@@ -10,7 +10,7 @@ from archwright.plan.unit import Unit
 
 
 @dataclass(frozen=True)
-class Project:
+class ConfiguredProject:
     arch: Arch
     """The architecture that was asked for."""
     cuda: tuple[int, int]

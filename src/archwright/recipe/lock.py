@@ -31,7 +31,7 @@ class Host(Model):
     assembler: Pin | None = None
 
 
-class Runtime(Model):
+class RuntimeSet(Model):
     """What the engine runs with, on the target CPU."""
 
     conda: tuple[Pin, ...] = ()
@@ -82,7 +82,7 @@ class Lock(Model):
     target: tuple[Pin, ...]
     """torch and CUDA for the target CPU, to compile and link against."""
     hosts: dict[Cpu, Host]
-    runtime: Runtime = Runtime()
+    runtime: RuntimeSet = RuntimeSet()
     requirements: tuple[str, ...] | None = None
     """The engine's requirements, if they are not those that the release published."""
     custom: Custom | None = None

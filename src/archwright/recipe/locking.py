@@ -13,7 +13,7 @@ from archwright.core.machine import CPUS, Cpu
 from archwright.core.resources import data_folder
 from archwright.recipe.catalog import recipes_of, releases
 from archwright.recipe.loading import RecipeFile
-from archwright.recipe.lock import Host, Lock, Runtime, read_lock, recipe_digest, write_lock
+from archwright.recipe.lock import Host, Lock, RuntimeSet, read_lock, recipe_digest, write_lock
 from archwright.recipe.model import Recipe
 from archwright.recipe.requirements import for_torch, published_requirements
 from archwright.recipe.resolving import SUBDIRS, resolve_conda, resolve_wheels
@@ -66,7 +66,7 @@ def make_lock(
         with progress.step(f"Locking the toolchain that runs on {host}"):
             tools = known.hosts[host] if known else _host(recipe, host)
             hosts[host] = tools.model_copy(update={"assembler": _assembler(recipe, host)})
-    runtime, changed = Runtime(), None
+    runtime, changed = RuntimeSet(), None
     if not recipe.planned_only:
         with progress.step("Locking the run-time set"):
             published = published_requirements(_metadata(recipe, sdist))
@@ -88,8 +88,8 @@ def lock_runtime(
     recipe: Recipe,
     requirements: Sequence[str],
     target: Sequence[Pin],
-    prefer: Runtime | None = None,
-) -> Runtime:
+    prefer: RuntimeSet | None = None,
+) -> RuntimeSet:
     """The run-time set, in which torch and CUDA are exactly those that the engine is built with.
 
     What `prefer` pins stays, unless the requirements rule it out.
@@ -102,11 +102,11 @@ def lock_runtime(
         wanted, platform, packages.indexes, same, prefer.wheels if prefer else ()
     )
     if prefer:
-        return Runtime(conda=prefer.conda, wheels=wheels)
+        return RuntimeSet(conda=prefer.conda, wheels=wheels)
     conda = [f"python={recipe.python}", *packages.runtime_conda]
     if packages.runtime_compiler:
         conda += _compiler(recipe, recipe.cpu)
-    return Runtime(conda=resolve_conda(conda, recipe.cpu, recipe.compiler.glibc), wheels=wheels)
+    return RuntimeSet(conda=resolve_conda(conda, recipe.cpu, recipe.compiler.glibc), wheels=wheels)
 
 
 def _base(recipe: Recipe) -> list[str]:

@@ -16,11 +16,11 @@ _ALWAYS_WRITTEN = {
     "Project": "python_tag defines borrow extensions operators",
     "External": "mode files targets patches",
     "Lock": "format runtime",
-    "Runtime": "conda wheels",
+    "RuntimeSet": "conda wheels",
     "Custom": "patches externals",
     "Tree": "patches",
 }
-"""The keys that the first release wrote even at their defaults. Never add to this."""
+"""By class name, the keys that the first release wrote even at their defaults. Never add to this."""
 
 
 def stable_json(model: BaseModel) -> str:

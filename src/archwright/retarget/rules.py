@@ -24,7 +24,7 @@ class PtxRule(OnGpus):
         return self.holds_on(arch.capability) and bool(self.kernel.search(kernel))
 
 
-class Unreachable(PtxRule):
+class UnreachableRule(PtxRule):
     assumes: tuple[str, ...] = ()
     """Premises about the engine's Python, written as in a patch."""
 
@@ -33,7 +33,7 @@ class Unreachable(PtxRule):
         return next(filter(None, (premise.broken_in(source) for premise in premises)), None)
 
 
-class Fault(PtxRule):
+class FaultRule(PtxRule):
     message: str
 
 
@@ -41,9 +41,9 @@ class Rules(Model):
     format: int = 1
     same_as: str | None = None
     """A release whose rules have been checked to hold for this one too."""
-    unreachable: tuple[Unreachable, ...] = ()
+    unreachable: tuple[UnreachableRule, ...] = ()
     """Kernels that the engine never launches on `gpus`."""
-    faults: tuple[Fault, ...] = ()
+    faults: tuple[FaultRule, ...] = ()
     """Kernels that the engine launches, but whose PTX cannot work."""
 
     def proven_in(self, source: Path, arch: Arch) -> "Rules":

@@ -46,7 +46,7 @@ _GAPS = ("kernel-absent", "absent-unjudged")
 
 
 @dataclass(frozen=True)
-class Job:
+class RetargetJob:
     source: Path
     gpu: Gpu
     arch: Arch
@@ -71,7 +71,7 @@ class RetargetedWheel:
     audit: AuditReport
 
 
-def retarget_wheel(job: Job, out: Path, scheduler: Scheduler) -> RetargetedWheel:
+def retarget_wheel(job: RetargetJob, out: Path, scheduler: Scheduler) -> RetargetedWheel:
     """Write the wheel into the folder `out`, and audit it. It stays there even if that fails."""
     with Wheel(job.source) as wheel, _work_folder(job) as folder:
         with progress.step(f"Reading {job.source.name}"):
@@ -126,7 +126,7 @@ def retarget_wheel(job: Job, out: Path, scheduler: Scheduler) -> RetargetedWheel
 
 
 @contextmanager
-def _work_folder(job: Job) -> Iterator[Path]:
+def _work_folder(job: RetargetJob) -> Iterator[Path]:
     key = digest_of([str(job.source.resolve()), job.arch.sm])[:16]
     folder = cache.area("work") / f"retarget-{key}"
     with cache.exclusive(folder):
@@ -137,7 +137,7 @@ def _work_folder(job: Job) -> Iterator[Path]:
             remove(folder)
 
 
-def _proven_rules(job: Job, original: Original, folder: Path) -> Rules:
+def _proven_rules(job: RetargetJob, original: Original, folder: Path) -> Rules:
     rules, wheel = read_rules(original.release_folder), original.wheel
     for name in wheel.members if any(rule.assumes for rule in rules.unreachable) else ():
         if name.endswith(".py"):
@@ -145,7 +145,7 @@ def _proven_rules(job: Job, original: Original, folder: Path) -> Rules:
     return rules.proven_in(folder, job.arch)
 
 
-def _selection(job: Job, original: Original) -> Selection | None:
+def _selection(job: RetargetJob, original: Original) -> Selection | None:
     if not job.models:
         return None
     if not original.release_folder:
@@ -161,7 +161,7 @@ def _keep(selection: Selection | None, name: str) -> Keep | None:
     return partial(selection.keeps_module, name) if selection else None
 
 
-def _check(job: Job, original: Original, fates: Mapping[Fate, int]) -> None:
+def _check(job: RetargetJob, original: Original, fates: Mapping[Fate, int]) -> None:
     if original.cpu not in job.cpus:
         raise InputError(
             f"{job.source.name} is for {original.cpu}, not for {' or '.join(job.cpus)}",
@@ -175,7 +175,7 @@ def _check(job: Job, original: Original, fates: Mapping[Fate, int]) -> None:
 
 
 def _inherited(
-    job: Job, original: Original, plans: Plans, fates: Mapping[Fate, int]
+    job: RetargetJob, original: Original, plans: Plans, fates: Mapping[Fate, int]
 ) -> list[Finding]:
     """Faults of the original that retargeting cannot cure, and that the result would hide."""
     findings = []
@@ -192,7 +192,7 @@ def _inherited(
 
 
 def _assembler(
-    job: Job, original: Original, plans: Plans
+    job: RetargetJob, original: Original, plans: Plans
 ) -> tuple[assemblers.Assembler | None, tuple[Pin, ...]]:
     steps = (step for steps in plans.values() for step in steps)
     versions = [step.images[0].version for step in steps if step.fate == "assembled"]

@@ -16,7 +16,7 @@ from archwright.gpu.target import Target
 from archwright.plan.estimate import replay
 from archwright.recipe import catalog
 from archwright.recipe.loading import RecipeFile
-from archwright.retarget.wheel import Job, retarget_wheel
+from archwright.retarget.wheel import RetargetJob, retarget_wheel
 from archwright.serve.setup import Expense, Way, bytes_to_download, is_complete_build
 from archwright.source.costs import known_costs
 from archwright.store import downloads, mirrors
@@ -51,7 +51,9 @@ def other_ways(
 
     def retargeted() -> Path | None:
         source, cpu = obtain(official), host_cpu()
-        job = Job(source, target.gpu, arch, (cpu,), recipe=recipe_for_wheel(source, arch, cpu))
+        job = RetargetJob(
+            source, target.gpu, arch, (cpu,), recipe=recipe_for_wheel(source, arch, cpu)
+        )
         made = retarget_wheel(job, query.folder, scheduler)
         write_attestations(made.path)
         return made.path

@@ -30,7 +30,7 @@ _NO_RESULT = "archwright: no result"
 _START_SECONDS = 45
 
 
-class Unreachable(ArchwrightError):
+class SccacheUnreachableError(ArchwrightError):
     """sccache, or what is behind it, does not answer."""
 
 
@@ -94,7 +94,7 @@ class Server:
             self._thread.join(0.05)
             self._check_alive()
             if time.monotonic() > deadline:
-                raise Unreachable(f"no answer in {_START_SECONDS} s")
+                raise SccacheUnreachableError(f"no answer in {_START_SECONDS} s")
 
     def close(self) -> None:
         if self._thread.is_alive() and (self.folder / "socket").exists():
@@ -108,7 +108,7 @@ class Server:
         try:
             return json.loads(result.output)
         except ValueError:
-            raise Unreachable(_reason(result.output)) from None
+            raise SccacheUnreachableError(_reason(result.output)) from None
 
     def exchange(self, job: bytes, timeout: float, offered: bytes | None = None) -> bytes | None:
         """The result from the cache or a worker; failing those, `offered`, which is stored."""
@@ -123,7 +123,7 @@ class Server:
                 return (folder / "job.o").read_bytes()
         if _NO_RESULT in result.output:
             return None
-        raise Unreachable(_reason(result.output))
+        raise SccacheUnreachableError(_reason(result.output))
 
     def _client(self, *words: str, timeout: float, cwd: Path | None = None) -> process.Completed:
         self._check_alive()
@@ -131,12 +131,12 @@ class Server:
             [self._program, *words], env=self._environment, cwd=cwd, timeout=timeout, check=False
         )
         if result.timed_out:
-            raise Unreachable(f"no answer in {timeout:.0f} s")
+            raise SccacheUnreachableError(f"no answer in {timeout:.0f} s")
         return result
 
     def _check_alive(self) -> None:
         if not self._thread.is_alive():
-            raise Unreachable(_reason(self._said))
+            raise SccacheUnreachableError(_reason(self._said))
 
 
 def _reason(output: str) -> str:

@@ -5,7 +5,7 @@ import time
 from collections.abc import Mapping
 
 from archwright.core import progress
-from archwright.sharing.sccache import Server, Unreachable
+from archwright.sharing.sccache import SccacheUnreachableError, Server
 
 _ANSWER_SECONDS = 45
 _CONNECTIONS = 8
@@ -18,7 +18,7 @@ class Storage:
         self._turns = threading.Semaphore(_CONNECTIONS)
         try:
             self._server.start(variables, {})
-        except Unreachable as error:
+        except SccacheUnreachableError as error:
             self._drop(error)
 
     def get(self, key: str) -> bytes | None:
@@ -38,7 +38,7 @@ class Storage:
                 if stored + refused >= sum(counts["cache_misses"]["counts"].values()):
                     break
                 time.sleep(0.2)
-        except Unreachable:
+        except SccacheUnreachableError:
             self.working = False
         finally:
             self._server.close()
@@ -49,11 +49,11 @@ class Storage:
             try:
                 if self.working:
                     return self._server.exchange(f"{key}\n".encode(), _ANSWER_SECONDS, offered)
-            except Unreachable as error:
+            except SccacheUnreachableError as error:
                 self._drop(error)
         return None
 
-    def _drop(self, error: Unreachable) -> None:
+    def _drop(self, error: SccacheUnreachableError) -> None:
         if self.working:
             self.working = False
             progress.note(f"going on without the shared cache: {error.message}")

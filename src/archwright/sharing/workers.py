@@ -9,7 +9,7 @@ from archwright.core import progress
 from archwright.core.scheduler import Cost
 from archwright.sharing.job import WORKER_ROOT, Job, Tools
 from archwright.sharing.packing import job_archive, tools_archive
-from archwright.sharing.sccache import Server, Unreachable
+from archwright.sharing.sccache import SccacheUnreachableError, Server
 
 LARGEST_JOB = 2 * 10**9
 """sccache-dist counts cores and not memory, so hungrier jobs stay here."""
@@ -58,7 +58,7 @@ class Workers:
             return None
         try:
             result = self._send(job, 300 + 5 * job.cost.seconds)
-        except Unreachable as error:
+        except SccacheUnreachableError as error:
             progress.note(f"{job.name} is left to this machine: {error.message}")
             self._proven.discard(job.tools.key)
             return None
@@ -71,7 +71,7 @@ class Workers:
     def _send(self, job: Job, timeout: float) -> bytes:
         result = self._server_for(job.tools).exchange(job_archive(job), timeout)
         if result is None:
-            raise Unreachable("no worker finished it")
+            raise SccacheUnreachableError("no worker finished it")
         return result
 
     def _ready_for(self, tools: Tools) -> bool:
@@ -88,7 +88,7 @@ class Workers:
                 try:
                     self._send(probe, _PROBE_SECONDS)
                     self._proven.add(tools.key)
-                except Unreachable as error:
+                except SccacheUnreachableError as error:
                     if last:
                         self.slots = 0
                         progress.note(f"going on without the workers: {error.message}")
@@ -123,10 +123,10 @@ class Workers:
                 self._start(server)
                 status = server.query("--dist-status")
             if "SchedulerStatus" not in status:
-                raise Unreachable("their scheduler does not answer")
+                raise SccacheUnreachableError("their scheduler does not answer")
             if not (cores := int(status["SchedulerStatus"][1]["num_cpus"])):
-                raise Unreachable("none has joined the scheduler")
-        except Unreachable as error:
+                raise SccacheUnreachableError("none has joined the scheduler")
+        except SccacheUnreachableError as error:
             progress.note(f"going on without the workers: {error.message}")
             return 0
         progress.note(f"the workers have {cores} cores")

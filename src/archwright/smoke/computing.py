@@ -26,7 +26,7 @@ from archwright.recipe.catalog import find_recipe
 from archwright.smoke.checks import LEVELS, Planner
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Check, Launcher
-from archwright.smoke.report import Computed, Outcome, Report
+from archwright.smoke.report import Computed, Outcome, SmokeReport
 from archwright.smoke.run import EXTENSIONS, Options, memory_for_checks, new_log_folder, select
 from archwright.smoke.settings import SmokeSettings, read_settings
 from archwright.smoke.subject import Subject, examine
@@ -109,7 +109,7 @@ def _showing(hardware: Hardware, gpu: InstalledGpu, folder: Path) -> dict[str, s
 
 def compute(
     prepared: Path, target: Target, gpu: InstalledGpu, python: Path, options: Options
-) -> Report:
+) -> SmokeReport:
     """Run the checks on `gpu` as `target`, with the torch and Triton of `python`."""
     started, folder = time.monotonic(), new_log_folder()
     bundle = open_bundle(prepared, folder / "site")
@@ -155,7 +155,7 @@ def compute(
         remove(folder / "caches")
         for library in bundle.libraries:
             remove(folder / "site" / library)
-    return Report(
+    return SmokeReport(
         recipe=bundle.recipe,
         gpu=gpu.name,
         capability=dotted(gpu.capability),

@@ -10,13 +10,13 @@ from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import all_recipes
 from archwright.recipe.loading import RecipeFile, load_recipe
 from archwright.smoke.checks import Planner
-from archwright.smoke.report import Outcome, Report, gather, read_report
+from archwright.smoke.report import Outcome, SmokeReport, gather, read_report
 from archwright.smoke.run import EXTENSIONS
 from archwright.smoke.settings import read_settings
 from archwright.smoke.subject import Subject
 
 
-def import_reports(paths: Sequence[Path], recipe: Path | None = None) -> Report:
+def import_reports(paths: Sequence[Path], recipe: Path | None = None) -> SmokeReport:
     """A check that the reports lack, or wrongly call inapplicable, counts as left out."""
     report = gather([read_report(path) for path in paths])
     outcomes = {check.name: check for check in report.checks}
@@ -37,7 +37,7 @@ def import_reports(paths: Sequence[Path], recipe: Path | None = None) -> Report:
     return report.model_copy(update={"checks": tuple(outcomes.values())})
 
 
-def _recipe_of(report: Report, path: Path | None) -> RecipeFile | None:
+def _recipe_of(report: SmokeReport, path: Path | None) -> RecipeFile | None:
     if not path:
         return next((file for file in all_recipes() if file.recipe.name == report.recipe), None)
     own = load_recipe(path)
@@ -47,7 +47,7 @@ def _recipe_of(report: Report, path: Path | None) -> RecipeFile | None:
     raise InputError(f"the reports are for {report.recipe}, and {path} is {own.recipe.name}")
 
 
-def _needed_checks(file: RecipeFile, report: Report) -> list[str]:
+def _needed_checks(file: RecipeFile, report: SmokeReport) -> list[str]:
     if report.computed:
         return list(read_settings(file).computed_checks) or ["recipe/checks"]
     capability = parse_arch(report.capability).capability

@@ -57,7 +57,7 @@ class Computed(Model):
     modules: tuple[ModuleRecord, ...]
 
 
-class Report(Model):
+class SmokeReport(Model):
     format: int = 1
     recipe: str
     gpu: str
@@ -129,12 +129,12 @@ def _clean(text: str) -> str:
     return _NOT_XML.sub("\ufffd", text)
 
 
-def read_report(path: Path) -> Report:
+def read_report(path: Path) -> SmokeReport:
     """`ok` and `complete` are worked out again from the checks."""
     data = parse_json(read_text(path), path)
     if isinstance(data, dict):
         data = {key: value for key, value in data.items() if key not in ("ok", "complete")}
-    return validate(Report, data, path)
+    return validate(SmokeReport, data, path)
 
 
 def is_report(path: Path) -> bool:
@@ -143,7 +143,7 @@ def is_report(path: Path) -> bool:
         return bool(_OUR_FILE.search(stream.read(200)))
 
 
-def gather(reports: Sequence[Report]) -> Report:
+def gather(reports: Sequence[SmokeReport]) -> SmokeReport:
     """One report from runs of one wheel on one kind of GPU; the last run of each check stands."""
     first = reports[0]
     if not all(report.wheel_sha256 for report in reports):
@@ -168,7 +168,7 @@ def gather(reports: Sequence[Report]) -> Report:
     return first.model_copy(update={"checks": tuple(checks.values()), **totals})
 
 
-def record(report: Report) -> bool:
+def record(report: SmokeReport) -> bool:
     """Keep a failure or a complete pass as evidence for the wheel; a partial pass is neither.
 
     Real weights alone do not count against a wheel: a wrong name or a download can fail them.
@@ -184,7 +184,7 @@ def record(report: Report) -> bool:
     return True
 
 
-def _record_computed(report: Report, computed: Computed) -> bool:
+def _record_computed(report: SmokeReport, computed: Computed) -> bool:
     passed = [check.name for check in report.checks if check.status == "passed"]
     whole = report.ok and set(computed.checks) <= set(passed)
     if not report.wheel_sha256 or not (whole or report.count("failed")):

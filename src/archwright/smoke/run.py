@@ -20,7 +20,7 @@ from archwright.smoke.checks import LEVELS, Planner, RealModel
 from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Launcher, outcome_of
-from archwright.smoke.report import REAL_WEIGHTS, Outcome, Report
+from archwright.smoke.report import REAL_WEIGHTS, Outcome, SmokeReport
 from archwright.smoke.settings import SmokeSettings, read_settings
 from archwright.smoke.subject import examine, identify
 from archwright.store import cache
@@ -90,7 +90,7 @@ def new_log_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix=prefix, dir=cache.area("logs")))
 
 
-def smoke(tested: Tested, options: Options) -> Report:
+def smoke(tested: Tested, options: Options) -> SmokeReport:
     started, python, gpu = time.monotonic(), tested.python, tested.target.installed
     assert gpu
     recipe, settings = tested.recipe_file.recipe, read_settings(tested.recipe_file)
@@ -128,7 +128,7 @@ def smoke(tested: Tested, options: Options) -> Report:
                 outcomes.update(launcher.run_all(wanted, jobs, memory))
         finally:
             remove(folder / "caches")
-    return Report(
+    return SmokeReport(
         recipe=recipe.name,
         gpu=gpu.name,
         capability=dotted(gpu.capability),

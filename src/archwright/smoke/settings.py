@@ -23,7 +23,7 @@ def _pattern(text: str) -> str:
 Pattern = Annotated[str, AfterValidator(_pattern)]
 
 
-class Kernel(Model):
+class KernelCheck(Model):
     case: str
     """`module:function` among the probes."""
     extensions: tuple[str, ...] = ()
@@ -79,7 +79,7 @@ class SmokeSettings(Model):
     """The serving settings of models that take images."""
     arguments: tuple[str, ...]
     """What a small checkpoint changes in the serving settings."""
-    kernels: dict[Name, Kernel]
+    kernels: dict[Name, KernelCheck]
     models: dict[Name, SmallModel]
     backends: tuple[Backend, ...]
     compiled: dict[str, Pattern]

@@ -26,7 +26,7 @@ _LOSS: dict[Kind, str] = {
 
 
 @dataclass(frozen=True)
-class Trial:
+class PatchTrial:
     patch: str
     result: Literal["applies", "already upstream", "dropped", "needs work"]
     """`needs work` is a needed patch that does not fit; `dropped` is any other."""
@@ -48,15 +48,15 @@ def fit_patches(
     source: Path,
     refused: Mapping[str, str] | None = None,
     on_moving: Callable[[Patch], None] = lambda _: None,
-) -> list[Trial]:
+) -> list[PatchTrial]:
     """Apply each patch that fits `source`. `refused` gives reasons to leave some out.
 
     `on_moving` is given each patch that has followed its code, before it is applied.
     """
-    trials: dict[str, Trial] = {}
+    trials: dict[str, PatchTrial] = {}
     for patch in patches:
         if is_applied(patch, source):
-            trials[patch.name] = Trial(patch.name, "already upstream")
+            trials[patch.name] = PatchTrial(patch.name, "already upstream")
             continue
         header = read_header(patch)
         lacking = [name for name in header.needs if not (name in trials and trials[name].holds)]
@@ -71,24 +71,24 @@ def fit_patches(
                     on_moving(moved)
                     apply_patch(moved, source)
                     place = f"its code is now in {listed(sorted(_files(moved)))}"
-                    trials[patch.name] = Trial(patch.name, "applies", place, moved)
+                    trials[patch.name] = PatchTrial(patch.name, "applies", place, moved)
                     continue
                 reason = "it does not apply to " + error.message.partition(" apply to ")[2]
         trials[patch.name] = (
-            Trial(
+            PatchTrial(
                 patch.name,
                 "needs work" if header.kind == "needed" else "dropped",
                 f"{reason}. {_LOSS[header.kind]}",
             )
             if reason
-            else Trial(patch.name, "applies")
+            else PatchTrial(patch.name, "applies")
         )
     return list(trials.values())
 
 
 def fit_beneath(
     ours: Sequence[Patch], theirs: Sequence[Patch], source: Path, apply: Applier
-) -> tuple[list[Trial], tuple[Patch, ...]]:
+) -> tuple[list[PatchTrial], tuple[Patch, ...]]:
     """Fit `ours`, then `apply` the user's patches, and return what each step gave.
 
     A patch of ours that is not needed gives way to one of theirs that changes the same lines, or
@@ -102,7 +102,7 @@ def fit_beneath(
         places[moved.name] = _files(moved)
         before.update({name: read_file(source, name) for name in _files(moved) - {*before}})
 
-    def attempt(refused: Mapping[str, str]) -> tuple[list[Trial], tuple[Patch, ...]]:
+    def attempt(refused: Mapping[str, str]) -> tuple[list[PatchTrial], tuple[Patch, ...]]:
         write_files(before, source)
         trials, added = fit_patches(ours, source, refused, remember), apply(theirs, source)
         broken = {

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 from archwright.builder.assemble import files_under, package_folder
-from archwright.builder.compiling import Compiler, build_and_install
+from archwright.builder.compiling import UnitCompiler, build_and_install
 from archwright.builder.editable.links import dist_info_of
 from archwright.builder.editable.state import State, is_code, names_in, setup_digest
 from archwright.builder.installed import rewrite_record
@@ -91,7 +91,7 @@ def rebuild(runtime: Runtime, state: State, scheduler: Scheduler) -> tuple[list[
         remove(space.root / "borrowed")
         space = configure(space, state.defines)
         _configured(space).touch()
-    compiler, prefix = Compiler(space, scheduler), space.root / "installed"
+    compiler, prefix = UnitCompiler(space, scheduler), space.root / "installed"
     # ninja knows no headers here, so it is left only the objects that are known to be current.
     for unit in space.units:
         cached = compiler.cached(unit)

@@ -13,7 +13,7 @@ from archwright.publish.image.assemble import AssembledImage, assemble_image
 from archwright.publish.image.choose_release import choose_release
 from archwright.publish.image.destination import check_destination
 from archwright.publish.image.export import export_image, load_commands
-from archwright.publish.image.registry import Repository
+from archwright.publish.image.registry import ImageRepository
 from archwright.publish.image.tags import tags_for
 from archwright.publish.image.tools import lock_tools
 from archwright.recipe.catalog import all_recipes
@@ -85,7 +85,7 @@ def command(
         return
     if base is not None and refresh_base:
         raise click.UsageError("--refresh-base is for the default base, not for --base")
-    repository = Repository(push) if push is not None else None
+    repository = ImageRepository(push) if push is not None else None
     release = choose_release(WheelQuery(str(wheel) if wheel else None, engine), arch, cpu)
     release = read_release(amend_wheel(release.path, patches)) if patches else release
     tags = tags_for(release, revision)

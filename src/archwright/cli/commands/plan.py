@@ -5,7 +5,7 @@ from functools import partial
 
 import click
 
-from archwright.builder.compiling import Compiler
+from archwright.builder.compiling import UnitCompiler
 from archwright.builder.model_needs import rehearse_models
 from archwright.builder.new_release import find_or_start
 from archwright.builder.request import request_to_plan
@@ -58,7 +58,7 @@ def command(
     with workspace(recipe, lock, request.patches, request.release_folder, "plan") as space:
         configured = configure(space, request.defines, as_published=no_patches)
         plan = check_plan(configured, scheduler)
-        to_compile = Compiler(configured, scheduler).missing(configured.units)
+        to_compile = UnitCompiler(configured, scheduler).missing(configured.units)
         plan = plan.with_findings(check_generation(configured, request.defines))
     result = {
         **plan.to_json(),

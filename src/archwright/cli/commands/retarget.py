@@ -19,7 +19,7 @@ from archwright.core.scheduler import Scheduler
 from archwright.core.text import format_size
 from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import parse_release
-from archwright.retarget.wheel import Job, RetargetedWheel, retarget_wheel
+from archwright.retarget.wheel import RetargetedWheel, RetargetJob, retarget_wheel
 from archwright.store import cache
 from archwright.wheels.attestations import write_attestations
 from archwright.wheels.named import locate
@@ -87,7 +87,7 @@ def command(
     source = locate(typed, chosen.cpus[0])
     downloaded = source.is_relative_to(cache.cache_root())
     recipe = recipe_for_wheel(source, chosen.native_arch, chosen.cpus[0]) if downloaded else None
-    job = Job(source, chosen.gpu, chosen.native_arch, chosen.cpus, models, toolkit, recipe)
+    job = RetargetJob(source, chosen.gpu, chosen.native_arch, chosen.cpus, models, toolkit, recipe)
     made = retarget_wheel(job, out, scheduler)
     attestations = write_attestations(made.path)
     seconds, costs = time.monotonic() - started, scheduler.measured.values()

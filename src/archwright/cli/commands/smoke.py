@@ -15,7 +15,7 @@ from archwright.core.files import require_replaceable, write_atomically
 from archwright.smoke.checks import LEVELS
 from archwright.smoke.choosing import choose_tested
 from archwright.smoke.importing import import_reports
-from archwright.smoke.report import Report, is_report, record
+from archwright.smoke.report import SmokeReport, is_report, record
 from archwright.smoke.run import Options, smoke
 
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
@@ -46,7 +46,7 @@ def _options(given: dict[str, Any]) -> Options:
     )
 
 
-def _run(given: dict[str, Any]) -> Report:
+def _run(given: dict[str, Any]) -> SmokeReport:
     options = _options(given)
     if given["shown"] is not None:
         return computed_smoke.compute(given, options)
@@ -54,7 +54,7 @@ def _run(given: dict[str, Any]) -> Report:
     return smoke(choose_tested(**{name: given[name] for name in names}), options)
 
 
-def _show(report: Report) -> None:
+def _show(report: SmokeReport) -> None:
     say(f"{report.gpu} ({report.capability}), driver {report.driver}")
     say(", ".join(f"{name} {version}" for name, version in report.versions.items()))
     if report.wheel:

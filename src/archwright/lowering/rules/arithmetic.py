@@ -3,7 +3,7 @@
 Follows "Floating Point Instructions" and "Mixed Precision Floating Point Instructions".
 """
 
-from archwright.lowering.rules.rule import Rule
+from archwright.lowering.rules.rule import LoweringRule
 from archwright.lowering.syntax import Instruction
 
 _ROUNDING = r"(?:\.r[nzmp])?"
@@ -39,11 +39,11 @@ def _of_three(instruction: Instruction) -> list[str] | None:
 
 
 RULES = (
-    Rule("f32x2 arithmetic", rf"(?:add|sub|mul|fma){_ROUNDING}(?:\.ftz)?\.f32x2", _pairs),
-    Rule(
+    LoweringRule("f32x2 arithmetic", rf"(?:add|sub|mul|fma){_ROUNDING}(?:\.ftz)?\.f32x2", _pairs),
+    LoweringRule(
         "mixed-precision arithmetic",
         rf"(?:add|sub|fma){_ROUNDING}(?:\.sat)?\.f32\.b?f16(?:\.sat)?",
         _mixed,
     ),
-    Rule("min and max of three", r"m(?:in|ax)(?:\.(?:ftz|NaN|abs))*\.f32", _of_three),
+    LoweringRule("min and max of three", r"m(?:in|ax)(?:\.(?:ftz|NaN|abs))*\.f32", _of_three),
 )

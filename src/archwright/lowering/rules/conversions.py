@@ -1,6 +1,6 @@
 """Conversions to and from E2M1 and UE8M0, following the manual's section on `cvt`."""
 
-from archwright.lowering.rules.rule import Rule
+from archwright.lowering.rules.rule import LoweringRule
 from archwright.lowering.syntax import Instruction
 
 _HALVES = ("%_rhigh", "%_rlow")
@@ -70,8 +70,8 @@ def _from_ue8m0(instruction: Instruction) -> list[str]:
 
 
 RULES = (
-    Rule("cvt to E2M1", r"cvt\.rn\.satfinite\.e2m1x2\.f32", _to_e2m1),
-    Rule("cvt from E2M1", r"cvt\.rn\.f16x2\.e2m1x2", _from_e2m1),
-    Rule("cvt to UE8M0", r"cvt\.r[zp](?:\.satfinite)?\.ue8m0x2\.(?:f32|bf16x2)", _to_ue8m0),
-    Rule("cvt from UE8M0", r"cvt\.rn\.bf16x2\.ue8m0x2", _from_ue8m0),
+    LoweringRule("cvt to E2M1", r"cvt\.rn\.satfinite\.e2m1x2\.f32", _to_e2m1),
+    LoweringRule("cvt from E2M1", r"cvt\.rn\.f16x2\.e2m1x2", _from_e2m1),
+    LoweringRule("cvt to UE8M0", r"cvt\.r[zp](?:\.satfinite)?\.ue8m0x2\.(?:f32|bf16x2)", _to_ue8m0),
+    LoweringRule("cvt from UE8M0", r"cvt\.rn\.bf16x2\.ue8m0x2", _from_ue8m0),
 )

@@ -6,7 +6,7 @@ and each is handed every few-th block after it. This needs a kernel that asks un
 A launch with clusters of several blocks traps.
 """
 
-from archwright.lowering.rules.rule import Rule
+from archwright.lowering.rules.rule import LoweringRule
 from archwright.lowering.syntax import Instruction, elements
 
 WORKING_BLOCKS = 4
@@ -66,6 +66,8 @@ def _query_cancel(instruction: Instruction) -> list[str]:
 
 
 RULES = (
-    Rule("try_cancel", r"clusterlaunchcontrol\.try_cancel\.[\w.:]+", _try_cancel, _PROLOGUE),
-    Rule("query_cancel", r"clusterlaunchcontrol\.query_cancel\.[\w.:]+", _query_cancel),
+    LoweringRule(
+        "try_cancel", r"clusterlaunchcontrol\.try_cancel\.[\w.:]+", _try_cancel, _PROLOGUE
+    ),
+    LoweringRule("query_cancel", r"clusterlaunchcontrol\.query_cancel\.[\w.:]+", _query_cancel),
 )

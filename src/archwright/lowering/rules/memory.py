@@ -3,7 +3,7 @@
 Follows the manual's sections on `ld`, `st` and `red.async`.
 """
 
-from archwright.lowering.rules.rule import Rule
+from archwright.lowering.rules.rule import LoweringRule
 from archwright.lowering.syntax import Instruction, elements, load_address
 
 _QUALIFIERS = r"(?:\.[\w:]+)*"
@@ -35,7 +35,7 @@ def _at_once(instruction: Instruction) -> list[str]:
 
 
 RULES = (
-    Rule("256-bit ld", f"ld{_QUALIFIERS}{_256_BITS}", _by_element),
-    Rule("256-bit st", f"st{_QUALIFIERS}{_256_BITS}", _by_element),
-    Rule("red.async.release", rf"red\.async\.release{_QUALIFIERS}", _at_once),
+    LoweringRule("256-bit ld", f"ld{_QUALIFIERS}{_256_BITS}", _by_element),
+    LoweringRule("256-bit st", f"st{_QUALIFIERS}{_256_BITS}", _by_element),
+    LoweringRule("red.async.release", rf"red\.async\.release{_QUALIFIERS}", _at_once),
 )

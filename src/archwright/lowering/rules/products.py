@@ -7,7 +7,7 @@ float64, where no pair of them overflows, and the total is rounded once.
 
 import struct
 
-from archwright.lowering.rules.rule import Rule
+from archwright.lowering.rules.rule import LoweringRule
 from archwright.lowering.syntax import Instruction, elements, vector
 
 _SUMS = [f"%_rsum{n}" for n in range(4)]
@@ -166,11 +166,13 @@ def _opcode(shape: str, kind: str, types: str) -> str:
 
 _ANY_TWO = r"(?:(?:e4m3|e5m2|e3m2|e2m3|e2m1)\.){2}f32"
 RULES = (
-    Rule(
+    LoweringRule(
         "FP4 mma with block scales",
         _opcode("m16n8k64", "mxf4(?:nvf4)?", r"e2m1\.e2m1\.f32\.(?:ue8m0|ue4m3)"),
         _packed_fp4,
     ),
-    Rule("mxf8f6f4 mma", _opcode("m16n8k32", "mxf8f6f4", rf"{_ANY_TWO}\.ue8m0"), _one_to_a_byte),
-    Rule("f8f6f4 mma", _opcode("m16n8k32", "f8f6f4", _ANY_TWO), _one_to_a_byte),
+    LoweringRule(
+        "mxf8f6f4 mma", _opcode("m16n8k32", "mxf8f6f4", rf"{_ANY_TWO}\.ue8m0"), _one_to_a_byte
+    ),
+    LoweringRule("f8f6f4 mma", _opcode("m16n8k32", "f8f6f4", _ANY_TWO), _one_to_a_byte),
 )

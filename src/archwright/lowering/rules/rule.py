@@ -10,7 +10,7 @@ SCRATCH_TYPES = {"p": "pred", "h": "b16", "r": "b32", "d": "b64"}
 
 
 @dataclass(frozen=True)
-class Rule:
+class LoweringRule:
     name: str
     opcode: str
     """A regular expression for the whole opcode."""

@@ -5,7 +5,7 @@ so shown_gpu.c describes the tensor in bytes and marks the map. A kernel still c
 its numbers for the innermost dimension are halved here. An odd one has no equivalent, and traps.
 """
 
-from archwright.lowering.rules.rule import Rule
+from archwright.lowering.rules.rule import LoweringRule
 from archwright.lowering.syntax import Instruction, elements, load_address, vector
 
 MARK_OFFSET = 124
@@ -49,8 +49,10 @@ def _replace_size(instruction: Instruction) -> list[str] | None:
 
 
 RULES = (
-    Rule("tensor copy", r"cp(?:\.reduce)?\.async\.bulk(?:\.prefetch)?\.tensor\.[\w.:]+", _copy),
-    Rule(
+    LoweringRule(
+        "tensor copy", r"cp(?:\.reduce)?\.async\.bulk(?:\.prefetch)?\.tensor\.[\w.:]+", _copy
+    ),
+    LoweringRule(
         "tensormap.replace of a size",
         r"tensormap\.replace\.tile\.(?:global|box)_dim\.[\w.:]+",
         _replace_size,

@@ -41,7 +41,7 @@ def parse_repository(text: str) -> str:
     return name
 
 
-class Repository:
+class ImageRepository:
     def __init__(self, text: str) -> None:
         self.name = parse_repository(text)
         require("skopeo", "pushing")

@@ -14,7 +14,7 @@ from archwright.gpu.facts import Driver
 from archwright.gpu.hardware import BLOCK_THREADS, DEFAULT_SHARED_BYTES, Hardware
 from archwright.rehearse.device import attributes as cuda
 from archwright.rehearse.device import launches
-from archwright.rehearse.device.launches import Launch, Refusal
+from archwright.rehearse.device.launches import KernelLaunch, Refusal
 from archwright.rehearse.device.modules import LoadedModule, load_module
 from archwright.rehearse.device.trace import Fault, Trace, UsedKernel
 
@@ -164,7 +164,7 @@ class Device:
 
     def launch(self, process: Process, kernel: str, *words: str) -> int:
         used, n = self._used(kernel), tuple(map(int, words))
-        launch = Launch(n[0:3], n[3:6], n[6:9], n[9], n[10], bool(n[11]))
+        launch = KernelLaunch(n[0:3], n[3:6], n[6:9], n[9], n[10], bool(n[11]))
         refusal = used.unusable or launches.judge_launch(used.facts, self._hardware, launch)
         used.launches += 1
         return self._refuse(process, used, refusal) if refusal else 0

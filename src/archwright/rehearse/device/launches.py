@@ -26,7 +26,7 @@ class Refusal(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Launch:
+class KernelLaunch:
     grid: tuple[int, ...]
     block: tuple[int, ...]
     cluster: tuple[int, ...]
@@ -107,7 +107,7 @@ def judge_shared(kernel: Kernel, hardware: Hardware, dynamic: int) -> Refusal | 
     return Refusal("shared-memory", reason, cuda.INVALID_VALUE)
 
 
-def judge_launch(kernel: Kernel, hardware: Hardware, launch: Launch) -> Refusal | None:
+def judge_launch(kernel: Kernel, hardware: Hardware, launch: KernelLaunch) -> Refusal | None:
     if refusal := judge_shared(kernel, hardware, launch.shared):
         return refusal
     if launch.shared > launch.allowed:

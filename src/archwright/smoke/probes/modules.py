@@ -9,7 +9,7 @@ from typing import TypedDict
 from .verdict import Failure, require
 
 
-class Module(TypedDict):
+class ModulePlace(TypedDict):
     library: str
     offset: int
     size: int
@@ -17,7 +17,7 @@ class Module(TypedDict):
     """What its headers offer this GPU, in words; None if it is for other GPUs alone."""
 
 
-class Driver:
+class DriverLibrary:
     def __init__(self) -> None:
         # The driver reads these when it starts. Its cache could hold PTX that it compiled earlier.
         os.environ.update(
@@ -47,8 +47,8 @@ class Driver:
         return status
 
 
-def load_all(modules: list[Module]) -> str:
-    driver = Driver()
+def load_all(modules: list[ModulePlace]) -> str:
+    driver = DriverLibrary()
     loaded = 0
     faults: Counter[str] = Counter()
     for module in modules:
