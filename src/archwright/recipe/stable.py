@@ -20,7 +20,7 @@ _ALWAYS_WRITTEN = {
     "Custom": "patches externals",
     "Tree": "patches",
 }
-"""By class name, the keys that the first release wrote even at their defaults. Never add to this."""
+"""By class name, the keys that the first release wrote even at their defaults. Never add one."""
 
 
 def stable_json(model: BaseModel) -> str:
