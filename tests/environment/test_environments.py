@@ -63,6 +63,15 @@ def test_removing_keeps_the_users_files_and_a_running_server(archwright, two, tm
     assert (listed(archwright, "--remove", "vllm-env"), two[0].exists()) == ({}, False)
 
 
+def test_removing_takes_the_folders_that_packages_brought(archwright, locked_set, tmp_path):
+    version = locked_set.wheel(tmp_path / "plain").name.split("-")[1]
+    wheel = locked_set.wheel(tmp_path, {f"vllm-{version}.data/data/external/readme.txt": "theirs"})
+    assert archwright("install", wheel, "--venv", tmp_path / "env").status == 0
+    assert (tmp_path / "env/external").is_dir()
+    assert archwright("environments", "--remove", tmp_path / "env").status == 0
+    assert not (tmp_path / "env").exists()
+
+
 def test_a_folder_that_is_gone_is_passed_over_and_can_be_forgotten(archwright, two, tmp_path):
     two[1].rename(tmp_path / "moved")
     assert (find_runtime().folder, "gone" in archwright("environments").stdout) == (two[0], True)

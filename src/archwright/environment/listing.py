@@ -8,18 +8,21 @@ from pathlib import Path
 
 import psutil
 
+from archwright.core import progress
 from archwright.core.errors import InputError
 from archwright.core.files import remove
 from archwright.core.text import listed
 from archwright.environment import registry
 from archwright.environment.find import known_runtimes, runtime_at
 from archwright.environment.layout import Runtime
-from archwright.store import cache
+from archwright.environment.upkeep import INVENTORY
+from archwright.recipe.model_recipes import DIGEST
+from archwright.store import cache, inventory
 from archwright.store.usage import read_entry, size_of
 
 _OWN = (
     *("bin", "compiler", "cuda", "etc", "include", "lib", "lib64", "share", "system", "warm"),
-    *(".gitignore", ".lock", "pyvenv.cfg"),
+    *(".gitignore", ".lock", "pyvenv.cfg", DIGEST),
 )
 """What an environment has at its top, beside the files whose names begin with `archwright-`."""
 
@@ -88,12 +91,16 @@ def remove_environment(runtime: Runtime) -> list[Path]:
                     f"{runtime.folder} is in use by the process {listed(users)}",
                     fix="Stop the server first.",
                 )
-            # The record goes last, so that an interrupted removal can be run again.
-            for path in sorted(runtime.folder.iterdir(), key=runtime.record_path.__eq__):
-                if path.name in _OWN or path.name.startswith("archwright-"):
-                    remove(path)
-                else:
-                    left.append(path)
+            # A package may bring a folder of its own.
+            installed = inventory.read(runtime.folder / INVENTORY) or {}
+            own = {*_OWN, *(name.partition("/")[0] for name in installed)}
+            with progress.step(f"Removing {runtime.folder}"):
+                # The record goes last, so that an interrupted removal can be run again.
+                for path in sorted(runtime.folder.iterdir(), key=runtime.record_path.__eq__):
+                    if path.name in own or path.name.startswith("archwright-"):
+                        remove(path)
+                    else:
+                        left.append(path)
             if not left:
                 runtime.folder.rmdir()
         with registry.editing() as known:
