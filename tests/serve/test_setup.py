@@ -13,7 +13,7 @@ from archwright.environment.warm_archive import archive_name, write_warm
 from archwright.wheels.official import describe_wheel
 from support.loopback import serving
 from support.runtimes import NEWEST
-from support.verdicts import REFUSED, judge_with, result
+from support.verdicts import IN_EXPERTS, REFUSED, judge_with, result
 
 RELEASE = ("--engine", "0.99.0")
 
@@ -131,9 +131,22 @@ def test_what_no_wheel_would_cure_stops_before_any_compile(archwright, ways, hub
     needing(monkeypatch, "never", failed_while="configuring", error="needs trust_remote_code")
     refused = archwright("serve", "./m", "--yes")
     assert (refused.status, "trust_remote_code" in refused.stderr) == (1, True)
+    needing(monkeypatch, "never", checkpoint_fault=True, error="it lacks a tensor")
+    assert "it lacks a tensor" in archwright("serve", "./m", "--yes", "--fresh").stderr
     judge_with(monkeypatch, lambda _: result("does-not-fit"))
     assert "does not fit" in archwright("serve", "./m", "--yes", "--fresh").stderr
     assert (ways, Path("vllm-env").exists()) == ([], False)
+
+
+def test_a_fault_that_a_setting_cures_is_no_reason_to_build(archwright, ways, started, monkeypatch):
+    def judge(case):
+        return (
+            result("runs") if "marlin" in case.arguments else result("fails", failed_in=IN_EXPERTS)
+        )
+
+    judge_with(monkeypatch, judge)
+    assert archwright("serve", "./m", "--yes").status == 0
+    assert (ways, "marlin" in started[0].words) == ([], True)
 
 
 def test_a_second_model_is_offered_a_better_wheel_beside_the_first(

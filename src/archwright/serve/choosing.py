@@ -131,13 +131,17 @@ class Chooser:
         if not (rehearsed := self._rehearse(wheel, tries=0)):
             target = self.target
             return audit(wheel, target.gpu, target.driver, cpu=target.cpu).ok
-        if rehearsed.first.verdict == "does-not-fit" or not _blames_wheel(rehearsed, newest=True):
-            # No other wheel would change this, so stop before anything is compiled.
+        if rehearsed.first.lacks_code:
+            return False
+        if not rehearsed.final.ok:
+            # Another setting is cheaper than another wheel.
             rehearsed = self._rehearse(wheel) or rehearsed
-            if not (rehearsed.final.ok or self.force):
-                raise refusal(rehearsed.first, self.target.gpu)
-            return True
-        return False
+        if rehearsed.final.ok or _blames_wheel(rehearsed, newest=True):
+            return rehearsed.final.ok
+        if not self.force:
+            # No other wheel would change this, so stop before anything is compiled.
+            raise refusal(rehearsed.first, self.target.gpu)
+        return True
 
     def _set_up(self, plan: SetupPlan, wheel: Path, others: list[Runtime]) -> Choice:
         """The new environment replaces the default only once the model has passed in it."""

@@ -99,8 +99,10 @@ def plan_setup(
         from archwright.serve.ways import other_ways
 
         ways += other_ways(target, query, file, tried)
-    missing = bytes_to_download([*pins.conda, *pins.wheels])
     whole = sum(pin.size or 0 for pin in (*pins.conda, *pins.wheels))
+    # The packages of a release without a lock are not known yet, and may all be other ones.
+    is_locked = catalog.release_folder(release)
+    missing = bytes_to_download([*pins.conda, *pins.wheels]) if is_locked else whole
     disk = missing + (missing + whole) * UNPACKED_PER_BYTE
     return SetupPlan(target, folder, release, query, Expense(missing, disk, 60), tuple(ways))
 
