@@ -22,7 +22,8 @@ printf 'address add 192.168.100.2/24 dev link2\nlink set link2 up\nlink set lo u
 
 driver=$1
 shift
-set -- python "$(dirname "$0")/virtual_spark.py" "$driver" archwright serve "$@" --nodes 192.168.100.1,192.168.100.2
+set -- python "$(dirname "$0")/virtual_spark.py" "$driver" archwright serve "$@" \
+  --nodes 192.168.100.1,192.168.100.2 --host 192.168.100.1
 $second "$@" &
 worker=$!
 "$@" &
