@@ -56,7 +56,7 @@ def test_json_of_a_failure(archwright, ptx_only):
 def test_tables_of_a_failure(archwright, ptx_only):
     lines = archwright("audit", ptx_only, "--arch", "12.0", "--driver", "575").stdout.splitlines()
     assert any(line.startswith("FlashAttention 2") and "REFUSED" in line for line in lines)
-    assert any(line.split()[:2] == ["Qwen-VL", "FAILS"] for line in lines)
+    assert any("`archwright rehearse MODEL`" in line for line in lines)
     assert lines[-1] == "Audit failed: 2 errors."
 
 

@@ -3,8 +3,7 @@ import math
 import pytest
 
 from archwright.core.errors import InputError
-from archwright.gpu.arch import parse_arch
-from archwright.gpu.catalog import gpu_with
+from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import find_recipe, recipes_of
 from archwright.smoke.backends import expected_kernels, small_arguments
 from archwright.smoke.probes.agreement import Agreement, check_draws, check_kernels
@@ -66,8 +65,8 @@ def test_draws(drawn, best, fault):
 
 
 def expected(arch, model):
-    gpu = gpu_with(parse_arch(arch).capability)
-    return expected_kernels(SETTINGS, model, small_arguments("0.35.0", gpu, SETTINGS, model))
+    target = choose_target(arch=arch)
+    return expected_kernels(SETTINGS, model, small_arguments("0.35.0", target, SETTINGS, model))
 
 
 @pytest.mark.parametrize("model", SETTINGS.models)

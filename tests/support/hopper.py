@@ -100,6 +100,8 @@ class Hopper:
 
 @cache
 def _found():
+    if not Path("/dev/nvidiactl").exists():
+        return None  # Another test may have loaded a stand-in for the driver into this process.
     try:
         return Hopper()
     except (OSError, CudaError):
