@@ -125,6 +125,9 @@ def test_a_gate_of_an_unknown_form_still_gives_a_native_wheel(tmp_path, archwrig
     assert images == [[("sass", "sm_121a")]] * 2
     assert require_manifest(wheel).made_native == ("csrc/fp4.cu", "csrc/scale.cu")
     assert "to PTX 8.0 or sm_120a" in outcome.stderr
+    wheel.unlink()
+    again = archwright(*BUILD, "--source", fork, "--out", tmp_path, "--json")
+    assert ("Configuring" in again.stderr, "to PTX 8.0 or sm_120a" in again.stderr) == (False, True)
 
 
 def test_a_first_patch_to_python_runs_no_cmake(canary_wheel, tmp_path, archwright):

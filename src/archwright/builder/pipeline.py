@@ -1,5 +1,6 @@
 """The stages of a build in order, each skipped if the cache holds its result."""
 
+import json
 import shutil
 import time
 from collections.abc import Callable
@@ -30,6 +31,9 @@ from archwright.plan import check_plan
 from archwright.plan.configure import Workspace, configure, workspace
 from archwright.store import cache, evidence
 from archwright.toolchain.install import check_cache_path
+
+_PLAN_NOTES = "plan-notes.json"
+"""Beside what CMake installed: what the plan found, which a build from the cache says again."""
 
 
 class Built(Model):
@@ -125,13 +129,22 @@ def _binaries(
     """Compile the engine's own extensions and retarget the reused ones, side by side."""
     key = _native_key(request, space)
     reused: dict[str, Reused] = {}
+    cached = True
 
     def retarget() -> None:
         rules = retarget_rules(request, space.source)
         reused.update(native_externals(request, space.root / "retargeted", scheduler, rules))
 
+    def say_notes(folder: Path) -> None:
+        for note in json.loads(read_text(folder / _PLAN_NOTES)):
+            progress.note(note)
+
     def compile_into(folder: Path) -> None:
-        compiler = _planned(request, space, scheduler)
+        nonlocal cached
+        cached = False
+        compiler, notes = _planned(request, space, scheduler)
+        (folder / _PLAN_NOTES).write_text(json.dumps(notes))
+        say_notes(folder)
         stages: list[Callable[[], None]] = [lambda: build_and_install(compiler, folder), retarget]
         scheduler.map(lambda stage: stage(), stages)
         if not files_under(package_folder(request.recipe, folder), folder):
@@ -140,21 +153,22 @@ def _binaries(
         (folder / MADE_NATIVE).write_text("\n".join(sorted(changed)))
 
     installed = cache.ensure("extensions", key, compile_into)
-    if not reused:
+    if cached:
+        say_notes(installed)
         retarget()
     return installed, reused
 
 
-def _planned(request: Request, space: Workspace, scheduler: Scheduler) -> UnitCompiler:
+def _planned(
+    request: Request, space: Workspace, scheduler: Scheduler
+) -> tuple[UnitCompiler, list[str]]:
     compiler = UnitCompiler(configure(space, request.defines), scheduler)
     preflight.check_memory(compiler.missing(compiler.space.units), scheduler.memory)
     findings = list(check_plan(compiler.space, scheduler).findings)
     findings += check_reuse(request, space.toolchain, space.root / "reuse")
     if not passes(findings):
         raise FindingsError("the plan has errors, so nothing was compiled", findings, space.log)
-    for finding in findings:
-        progress.note(f"{finding.severity}: {finding.message}")
-    return compiler
+    return compiler, [f"{finding.severity}: {finding.message}" for finding in findings]
 
 
 def _native_key(request: Request, space: Workspace) -> str:
