@@ -6,16 +6,16 @@ CONFIGURATIONS is the folder `model_configs` of ai-dynamo/aiconfigurator. Each m
 virtual GB10, and no further. A prediction outside its band exits with 1.
 """
 
-import json
-import shutil
 import sys
 import tempfile
 from pathlib import Path
 
 import tomllib
+from configurations import write_model
 
 from archwright.engine.model_files import find_model
 from archwright.gpu.target import choose_target
+from archwright.recipe.catalog import releases
 from archwright.rehearse.find_engine import find_engine
 from archwright.rehearse.rehearsal import rehearse
 from archwright.rehearse.run import Case
@@ -24,28 +24,12 @@ from archwright.wheels.choose import WheelQuery
 TABLE = tomllib.loads(Path(__file__).with_name("decode_rates.toml").read_text())
 
 
-def write_model(row, configurations, folder):
-    stem = row.get("like", row["model"]).replace("/", "--")
-    config = json.loads((configurations / f"{stem}_config.json").read_text())
-    if "like" in row:
-        config.pop("quantization_config", None)
-    elif (extra := configurations / f"{stem}_hf_quant_config.json").exists():
-        shutil.copy(extra, folder / "hf_quant_config.json")
-    if name := row.get("quantization"):
-        config["quantization_config"] = TABLE["quantizations"][name]
-    if sizes := row.get("sizes"):
-        text = config["text_config"] = config["text_config"] | sizes
-        text["layer_types"] = text["layer_types"][: text["num_hidden_layers"]]
-        config["vision_config"]["out_hidden_size"] = text["hidden_size"]
-    (folder / "config.json").write_text(json.dumps(config))
-
-
 def load(row, configurations):
     target = choose_target("gb10", driver="595")
-    engine = find_engine(target, WheelQuery(wheel="vllm==0.35.0"))
+    engine = find_engine(target, WheelQuery(wheel=f"vllm=={releases()[0]}"))
     arguments = ("--kv-cache-dtype", "fp8", *row.get("arguments", "").split())
     with tempfile.TemporaryDirectory() as folder:
-        write_model(row, configurations, Path(folder))
+        write_model(row["model"], configurations, Path(folder))
         files, driver = find_model(folder), target.assumed_driver
         case = Case(engine, files, target.hardware, driver, arguments, load_only=True)
         return rehearse(case, tries=0)

@@ -1,0 +1,47 @@
+"""Writes a model's folder from collected configurations, named OWNER--NAME_config.json."""
+
+import json
+import shutil
+from pathlib import Path
+
+import tomllib
+
+TABLE = tomllib.loads(Path(__file__).with_name("configurations.toml").read_text())
+_FOR_EACH_LAYER = ("layer_types", "layers_block_type", "hybrid_override_pattern", "mlp_layer_types")
+
+
+def write_model(name, collected, folder, layers=None):
+    """False if the configuration is not at hand. With `layers`, only the first so many stay."""
+    own = (collected / _file(name)).exists()
+    row = {} if own else TABLE["models"].get(name, {})
+    if not (file := collected / _file(row.get("like", name))).exists():
+        return False
+    folder.mkdir(parents=True, exist_ok=True)
+    config = json.loads(file.read_text())
+    text = config.get("text_config", config)
+    if row:
+        config.pop("quantization_config", None)
+        text |= row.get("sizes", {})
+    elif (extra := collected / _file(name, "hf_quant_config")).exists():
+        shutil.copy(extra, folder / "hf_quant_config.json")
+    if quantization := row.get("quantization"):
+        config["quantization_config"] = TABLE["quantizations"][quantization]
+    _cut(text, min(layers or text["num_hidden_layers"], text["num_hidden_layers"]))
+    if vision := config.get("vision_config"):
+        if "sizes" in row:
+            vision["out_hidden_size"] = text["hidden_size"]
+        if layers:
+            vision |= {key: 2 for key in ("depth", "num_hidden_layers") if key in vision}
+    (folder / "config.json").write_text(json.dumps(config))
+    return True
+
+
+def _file(name, kind="config"):
+    return f"{name.replace('/', '--')}_{kind}.json"
+
+
+def _cut(text, layers):
+    if ratios := text.get("compress_ratios"):  # The draft head's follow those of the model.
+        text["compress_ratios"] = ratios[:layers] + ratios[text["num_hidden_layers"] :]
+    text |= {key: text[key][:layers] for key in _FOR_EACH_LAYER if key in text}
+    text["num_hidden_layers"] = layers
