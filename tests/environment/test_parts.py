@@ -144,4 +144,47 @@ def test_a_function_is_found_in_the_file_that_defines_it(tmp_path, module, funct
     (tmp_path / "right.cu").write_text(right)
     (tmp_path / "wrong.cu").write_text(wrong)
     rule = next(rule for rule in RULES if rule.module == module)
-    assert list(rule.find(function, [*tmp_path.iterdir()])) == [tmp_path / "right.cu"]
+    assert list(rule.find([function], [*tmp_path.iterdir()])) == [tmp_path / "right.cu"]
+
+
+@pytest.fixture
+def experts(tmp_path):
+    """Finds parts among files that are shaped like those of FlashInfer's MoE module."""
+    rule = next(rule for rule in RULES if rule.module == "fused_moe_120")
+    (folder := tmp_path / "csrc" / "moe").mkdir(parents=True)
+    (folder / "beside.h").touch()
+
+    def find(texts, *functions):
+        for name, text in texts.items():
+            (folder / name).write_text(text)
+        return [*rule.find(functions, [folder / name for name in texts]).values()]
+
+    return find
+
+
+def test_only_the_class_whose_member_was_called_is_instantiated(experts):
+    text = '#include "beside.h"\n#include "far.h"\ntemplate class Runner<float>;\n'
+    text += "// template class Other<int>;\ntemplate class Runner<half, int>;\n"
+    (part,) = experts({"all.cu": text}, "ns::Runner<__half, int>::run(void*)", "free(int)")
+    assert [line for line in part.splitlines() if line] == [
+        '#include "moe/beside.h"',
+        '#include "far.h"',
+        "template class ns::Runner<__half, int>;",
+    ]
+
+
+def test_a_class_that_files_define_in_different_ways_is_left_to_the_whole_module(experts):
+    texts = {f"{name}.cu": f"#define {name}\ntemplate class Runner<{name}>;" for name in "AB"}
+    assert experts(texts, "ns::Runner<A>::Runner()") == []
+
+
+def test_every_tile_for_the_called_types_is_kept_and_no_other_type(experts):
+    lines = [
+        f"INSTANTIATE_GEMM(Sm120, {weights}, {weights}, half, {tile});"
+        for weights in ("SafeFP4", "__nv_fp8_e4m3")
+        for tile in (128, 256)
+    ]
+    texts = {"mixed.generated.cu": "\n".join(lines), "fp8.generated.cu": lines[-1]}
+    called = "void ns::launch<cutlass::arch::Sm120, __nv_fp4_e2m1, __nv_fp4_e2m1, __half, 128>(int)"
+    (part,) = experts(texts, called)
+    assert part.strip().splitlines() == lines[:2]

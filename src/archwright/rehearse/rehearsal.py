@@ -14,6 +14,7 @@ from archwright.core.files import digest_of, remove, tree_digest, write_atomical
 from archwright.core.models import read_model
 from archwright.engine.arguments import Words, engine_arguments, masked, options_in, words_to_set
 from archwright.engine.other_models import file_digest, other_models
+from archwright.environment import hook
 from archwright.rehearse.alternatives import UNDONE, Change, propose
 from archwright.rehearse.checkpoints import find_checkpoints
 from archwright.rehearse.report import Attempt, Rehearsal
@@ -84,7 +85,7 @@ def record_evidence(case: Case, result: Rehearsal) -> None:
 
 @once
 def _own_code() -> list[str]:
-    folders = (Path(__file__).parent, *(Path(each.__path__[0]) for each in (binary, gpu)))
+    folders = (Path(__file__).parent, *(Path(each.__path__[0]) for each in (binary, gpu, hook)))
     return [tree_digest(folder) for folder in folders]
 
 

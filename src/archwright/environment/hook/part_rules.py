@@ -8,10 +8,16 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-Sources = dict[Path, str | None]
-"""Files to compile, each with the text that takes its place if only some of it is needed."""
-Finder = Callable[[str, Sequence[Path]], Sources]
-"""Is given a demangled function and the files that wait."""
+from .part_templates import Sources, classes_for, launchers_for
+
+Finder = Callable[[Sequence[str], Sequence[Path]], Sources]
+"""Is given the demangled functions that were called, and the files that wait."""
+
+
+def _for_each(find: Callable[[str, Sequence[Path]], Sources]) -> Finder:
+    return lambda functions, files: {
+        file: text for function in functions for file, text in find(function, files).items()
+    }
 
 
 def _attention(function: str, files: Sequence[Path]) -> Sources:
@@ -35,6 +41,16 @@ def _by_instantiation(function: str, files: Sequence[Path]) -> Sources:
     return {file: None for file in files if wanted in "".join(file.read_text().split())}
 
 
+def _by_output_type(function: str, files: Sequence[Path]) -> Sources:
+    """The size of the workspace is asked of every tile, so all of one type come together."""
+    found = re.search(r"KernelLauncher\w*<(?:__(?=half))?(\w+),", function)
+    return {file: None for file in files if found and f"_{found[1]}_" in file.name}
+
+
+def _experts(functions: Sequence[str], files: Sequence[Path]) -> Sources:
+    return classes_for(functions, files) | _for_each(launchers_for)(functions, files)
+
+
 @dataclass(frozen=True)
 class PartRule:
     module: str
@@ -45,7 +61,17 @@ class PartRule:
 
 
 RULES = (
-    PartRule(r"batch_prefill_.*", r"batch_prefill_(paged|ragged)_kernel_mask_\d\.cu", _attention),
-    PartRule(r"sparse_mla_sm120", r".*_dispatch\.cu", _by_definition),
-    PartRule(r"gemm_sm120", r"group_gemm_.*|gemm_groupwise_e[45].*", _by_instantiation),
+    PartRule(
+        r"batch_prefill_.*",
+        r"batch_prefill_(paged|ragged)_kernel_mask_\d\.cu",
+        _for_each(_attention),
+    ),
+    PartRule(r"sparse_mla_sm120", r".*_dispatch\.cu", _for_each(_by_definition)),
+    PartRule(r"gemm_sm120", r"group_gemm_.*|gemm_groupwise_e[45].*", _for_each(_by_instantiation)),
+    PartRule(r"fp4_gemm_cutlass_sm120", r".*(_\d+){3}\.cu", _for_each(_by_output_type)),
+    PartRule(
+        r"fused_moe_120",
+        r"moe_gemm_kernels_.*|cutlass_fused_moe_instantiation\.cu|.*\.generated\.cu",
+        _experts,
+    ),
 )

@@ -20,7 +20,7 @@ from pathlib import Path
 from typing import Any
 
 from .imports import wrap
-from .part_rules import RULES, PartRule, Sources
+from .part_rules import RULES, PartRule
 from .part_stubs import EXPORTS, stub_source
 
 WHOLE_VARIABLE = "ARCHWRIGHT_WHOLE_MODULES"
@@ -116,9 +116,7 @@ class PartialModule:
             return every
         named = (file for file in every if re.fullmatch(rule.waiting, file.name))
         waiting = sorted(file for file in named if _EXPORTED not in file.read_text())
-        parts: Sources = {}
-        for symbol in reached:
-            parts |= rule.find(demangled(symbol), waiting)
+        parts = rule.find([*map(demangled, reached)], waiting)
         return [
             *(file for file in every if file not in waiting),
             *(self._write(file.name, text) if text else file for file, text in parts.items()),

@@ -18,7 +18,7 @@ from .imports import after_import
 from .memory import pools
 
 REHEARSAL_VARIABLE = "ARCHWRIGHT_REHEARSAL"
-"""Is set in a rehearsal, which names its own memory share and has its own watchdog."""
+"""Is set in a rehearsal, which brings its own memory share, watchdog and copy of `parts`."""
 
 _USAGE_CHOICES = ("VLLM_NO_USAGE_STATS", "VLLM_DO_NOT_TRACK", "DO_NOT_TRACK")
 
@@ -112,9 +112,9 @@ def prepare() -> None:
         for name, value in kept_caches(home, hub, mounts).items():
             os.environ.setdefault(name, value)
     after_import("vllm.utils.flashinfer", partial(engine.explain_kernels, site))
-    after_import("flashinfer.jit.core", parts.compile_in_parts)
     after_import(engine.HEADS_WITHOUT_CONFIG, engine.offer_head)
     if REHEARSAL_VARIABLE not in os.environ:
+        after_import("flashinfer.jit.core", parts.compile_in_parts)
         after_import("vllm.engine.arg_utils", partial(limits.limit_memory, record["shared_memory"]))
         after_import("vllm.v1.worker.gpu_worker", limits.guard_workers)
     # Kernels from our GCC need our libstdc++, and the first copy to be loaded serves everyone.
