@@ -19,8 +19,8 @@ MOE = {"model_type": "mixtral", "num_local_experts": 8}
 FP4 = {"type": "float", "num_bits": 4, "group_size": 16}
 
 
-def settings_of(request, release="0.35.0", gpu="gb10", warmed=()):
-    return choose_settings(request, release, choose_target(gpu), warmed)
+def settings_of(request, release="0.35.0", gpu="gb10"):
+    return choose_settings(request, release, choose_target(gpu))
 
 
 def chosen(folder="m", config=MOE, own=(), **rest):
@@ -31,11 +31,6 @@ def chosen(folder="m", config=MOE, own=(), **rest):
         settings = settings_of(read_request([str(folder), *own]), **rest).chosen
     assert all(setting.reason for setting in settings)
     return options_in(engine_arguments([word for each in settings for word in each.words]))
-
-
-def backends(*arguments, **rest):
-    found = chosen(*arguments, **rest)
-    return {key.split("-")[0]: found[key] for key in found if key.endswith("backend")}
 
 
 @pytest.mark.parametrize(
@@ -63,19 +58,21 @@ def test_a_folder_goes_by_its_configuration(tmp_path):
     assert settings_of(read_request([str(folder)])).profile == "qwen-vl"
 
 
+def facts_of(folder, config):
+    (folder / "config.json").write_text(json.dumps(config))
+    return read_request([str(folder)]).facts
+
+
 @pytest.mark.parametrize(
-    ("quantization", "pinned"),
+    ("quantization", "experts"),
     [
-        (None, {"moe": "triton"}),
-        ({"quant_method": "fp8", "activation_scheme": "static"}, {"moe": "triton"}),
-        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, {}),
-        ({"quant_method": "mxfp4"}, {}),
-        ({"quant_algo": "NVFP4"}, {"moe": "marlin", "linear": "cutlass"}),
-        (
-            {"config_groups": {"a": {"weights": FP4, "input_activations": FP4}}},
-            {"moe": "marlin", "linear": "cutlass"},
-        ),
-        ({"config_groups": {"a": {"weights": FP4}}}, {}),
+        (None, "none"),
+        ({"quant_method": "fp8", "activation_scheme": "static"}, "fp8-static"),
+        ({"quant_method": "fp8", "weight_block_size": [128, 128]}, "fp8-block"),
+        ({"quant_method": "mxfp4"}, "mxfp4"),
+        ({"quant_algo": "NVFP4", "kv_cache_quant_algo": "FP8"}, "nvfp4"),
+        ({"config_groups": {"a": {"weights": FP4, "input_activations": FP4}}}, "nvfp4"),
+        ({"config_groups": {"a": {"weights": FP4}}}, "nvfp4-a16"),
         (
             {
                 "quant_algo": "MIXED_PRECISION",
@@ -84,28 +81,19 @@ def test_a_folder_goes_by_its_configuration(tmp_path):
                     "0.mlp.experts": {"quant_algo": "W4A16_NVFP4"},
                 },
             },
-            {},
+            "nvfp4-a16",
         ),
     ],
 )
-def test_backends_are_pinned_only_to_avoid_a_long_compile(quantization, pinned):
+def test_the_experts_format_is_known_and_backends_are_left_to_vllm(tmp_path, quantization, experts):
     config = {**MOE, "quantization_config": quantization}
-    assert backends("m", config) == backends("m", config, gpu="rtx5090") == pinned
-    assert backends("m", config, gpu="h100") == {}
-    assert backends("m", config, warmed=["fused_moe_120", "fp4_gemm_cutlass_sm120"]) == {}
-
-
-FP8_CACHE = {"model_type": "llama", "quantization_config": {"kv_cache_quant_algo": "FP8"}}
-
-
-@pytest.mark.parametrize("config", [{"model_type": "gpt_oss"}, FP8_CACHE])
-def test_attention_is_left_to_vllm(config):
-    assert backends("m", config, ["--kv-cache-dtype", "fp8"], warmed=["sampling"]) == {}
+    assert facts_of(tmp_path, config).experts == experts
+    assert chosen("m", config) == ALWAYS
 
 
 def test_a_format_in_modelopts_own_file(tmp_path):
     (tmp_path / "hf_quant_config.json").write_text('{"quantization": {"quant_algo": "NVFP4"}}')
-    assert backends(tmp_path, {"model_type": "llama"}) == {"linear": "cutlass"}
+    assert facts_of(tmp_path, {"model_type": "llama"}).formats == {"nvfp4"}
 
 
 def test_only_shared_memory_is_rationed():
@@ -116,7 +104,7 @@ def test_only_shared_memory_is_rationed():
 
 @pytest.mark.parametrize("release", ["0.30.0", "0.77.1rc1.dev3+g0123", "1.0.0"])
 def test_a_release_that_we_have_never_seen_gets_the_nearest_ones_settings(release):
-    assert chosen(release=release) == ALWAYS | {"moe-backend": "triton"}
+    assert chosen(release=release) == ALWAYS
 
 
 @pytest.mark.parametrize(
@@ -146,8 +134,6 @@ def test_parsers(tmp_path, kind, template, tools, reasoning):
         (["--device-memory-utilization", "0.5"], "gpu-memory-utilization"),
         (["--gpu-mem", "0.5"], "gpu-memory-utilization"),
         (["--max-model-len", "-1", "-tp", "2"], "max-model-len"),
-        (["--kernel-config", '{"moe_backend": "marlin"}'], "moe-backend"),
-        (["--kernel-config.moe_backend", "auto"], "moe-backend"),
     ],
 )
 def test_the_users_flags_win(own, left_out):
@@ -183,6 +169,20 @@ def test_the_additions_of_an_older_file_become_settings(tmp_path, monkeypatch):
     (folder / "profiles.toml").write_text(text)
     found = [options_in(settings_of(ModelRequest(m), "0.99.0").arguments) for m in ("Think", "m")]
     assert [each.get("reasoning-parser") for each in found] == ["qwen3", None]
+
+
+def test_an_older_files_pins_that_only_avoided_a_compile_are_dropped(tmp_path, monkeypatch):
+    (folder := tmp_path / "0.99.0/serve").mkdir(parents=True)
+    monkeypatch.setenv("ARCHWRIGHT_RECIPES", str(tmp_path))
+    rule = '[[settings]]\noptions = {{ {}-backend = "cutlass" }}\nreason = "Mine."\n'
+    text = rule.format("linear") + rule.format("moe") + 'until_warm = "fused_moe_120"'
+    (folder / "profiles.toml").write_text(text)
+    assert [name for name in chosen(release="0.99.0") if "backend" in name] == ["linear-backend"]
+    for own in (
+        ["--kernel-config", '{"linear_backend": "x"}'],
+        ["--kernel-config.linear_backend=x"],
+    ):
+        assert "linear-backend" not in chosen(own=own, release="0.99.0")
 
 
 def test_naming_the_settings():

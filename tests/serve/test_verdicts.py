@@ -41,7 +41,6 @@ def test_a_model_that_runs(serve, verdict, started):
         "gpu-memory-utilization": "0.7",
         "max-model-len": "auto",
         "max-num-batched-tokens": "8192",
-        "moe-backend": "triton",
         "tensor-parallel-size": "1",
     }
     assert options_in(started[0].words)["api-key"] == ["s3cret", "s3cret2"]
@@ -127,10 +126,10 @@ def test_a_setting_that_cures_a_fault_replaces_ours_but_not_the_users(serve, ver
 
 
 def test_the_users_own_choice_is_undone_first(serve, verdict):
-    cases = verdict("fails", {"moe-backend": "triton"}, fix="Set VLLM_USE_DEEP_GEMM=0.")
+    cases = verdict("fails", {"moe-backend": "auto"}, fix="Set VLLM_USE_DEEP_GEMM=0.")
     refused = serve("--moe-backend", "deep_gemm")
     tried = [options_in(case.arguments)["moe-backend"] for case in cases]
-    assert tried == ["deep_gemm", "deep_gemm", "triton"]  # The first has our batch size too.
+    assert tried == ["deep_gemm", "deep_gemm", "auto"]  # The first has our batch size too.
     assert "DEEP_GEMM" not in refused.stderr
 
 
@@ -223,13 +222,7 @@ def test_every_command_chooses_the_same_settings(
     served, smoked, warmed = started[0].words[3:], *started[1:]
     assert served == smoked == warmed
     assert options_in(served)["max-num-batched-tokens"] == "8192"
-    assert options_in(served)["moe-backend"] == "marlin"
     assert archwright("rehearse", "a/b", *here, "--json", "--", *own).json["cached"]
-
-    # `warm MODEL` takes the settings that `serve` has once the modules are there.
     archwright("warm", "a/b", *here, "--", *own)
-    for name in ("fused_moe_120", "fp4_gemm_cutlass_sm120", "batch_prefill_e4m3"):
-        (folder := runtime.site / "flashinfer/data/aot" / name).mkdir(parents=True)
-        (folder / f"{name}.so").touch()
-    archwright("serve", "a/b", *here, *own)
-    assert cases[1].arguments == cases[2].arguments != cases[0].arguments
+    assert cases[1].compile_all
+    assert cases[1].arguments == cases[0].arguments

@@ -30,7 +30,8 @@ EXPERTS = {
     "max_position_embeddings": 64,
     "dtype": "bfloat16",
 }
-SMALLEST = ("--max-num-seqs", "1", "--max-num-batched-tokens", "64")
+SMALLEST = ("--max-num-seqs", "1", "--max-num-batched-tokens", "64", "--moe-backend", "triton")
+"""FlashInfer's experts, vLLM's own choice, take minutes to compile."""
 NO_FILES = ("--load-format", "dummy", "--skip-tokenizer-init")
 
 
@@ -71,7 +72,7 @@ def test_serve_sets_up_and_answers_and_another_wheel_goes_beside(spark, archwrig
             deadline.cancel()
     assert answer.ok, rest[-8000:]
     assert (answer.json()["usage"]["completion_tokens"], server.returncode) == (3, 0)
-    for text in ("--gpu-memory-utilization 0.7", "--moe-backend triton", "In a rehearsal"):
+    for text in ("--gpu-memory-utilization 0.7", "--max-model-len auto", "In a rehearsal"):
         assert text in output
     assert "Graph capturing finished" in output
 

@@ -55,10 +55,8 @@ def explain(launch: Launch) -> None:
         )
     if launch.tuning:
         show_tuning(launch.tuning)
-    warm = f"`archwright warm {shlex.quote(launch.settings.request.model)}`"
     for setting in launch.settings.explained:
-        hint = f" After {warm}, this is left out." if setting.avoids else ""
-        say(f"{shlex.join(masked(setting.words))}\n    {setting.reason}{hint}", stderr=True)
+        say(f"{shlex.join(masked(setting.words))}\n    {setting.reason}", stderr=True)
     show_speed(launch.settings, stderr=True)
     if not ((rehearsal := launch.rehearsal) and rehearsal.ok):
         return
@@ -77,6 +75,7 @@ def explain(launch: Launch) -> None:
         say(
             f"A first start compiles FlashInfer's {names}, an estimated {cost} of CPU.", stderr=True
         )
+        warm = f"`archwright warm {shlex.quote(launch.settings.request.model)}`"
         say(f"{warm} does that ahead, on all cores.", stderr=True)
 
 

@@ -65,10 +65,8 @@ class SettingRule(Model):
     """Searched for in the chat template."""
     name: re.Pattern[str] | None = None
     """Searched for in the model's name, in place of `template` when there is none."""
-    until_warm: str | None = None
-    """A shell pattern for the FlashInfer module that the options avoid, until it is compiled."""
 
-    def applies(self, model: ModelFacts, gpu: Gpu, warmed: Collection[str]) -> bool:
+    def applies(self, model: ModelFacts, gpu: Gpu) -> bool:
         if self.template and model.template is not None:
             described = bool(self.template.search(model.template))
         else:
@@ -81,7 +79,6 @@ class SettingRule(Model):
             and _any_fits(self.experts, [model.experts or ""])
             and model.formats.isdisjoint(self.not_formats)
             and _any_fits(self.caches, [model.cache])
-            and not (self.until_warm and _any_fits([self.until_warm], warmed))
         )
 
 
@@ -105,15 +102,20 @@ class Profiles(Model):
     @model_validator(mode="before")
     @classmethod
     def _migrate(cls, table: Any) -> Any:
-        """Older files have `additions`, each of which is a setting for a model's name."""
-        if not (isinstance(table, dict) and isinstance(table.get("additions"), list)):
+        """Older files have `additions`, each of which is a setting for a model's name.
+
+        Their settings with `until_warm` only avoided compiles that are now short, and are dropped.
+        """
+        if not (isinstance(table, dict) and isinstance(table.get("settings", []), list)):
             return table
         table, reason = dict(table), "The model's name calls for it."
         added = [
             {"name": old["name"], "options": options_in(old["arguments"]), "reason": reason}
-            for old in table.pop("additions")
+            for old in (table.pop("additions") if isinstance(table.get("additions"), list) else ())
         ]
-        return table | {"settings": [*added, *table.get("settings", ())]}
+        own = table.get("settings", ())
+        kept = [each for each in own if not (isinstance(each, dict) and "until_warm" in each)]
+        return table | {"settings": [*added, *kept]}
 
     def contradict(self, option: str, value: str, model: ModelFacts) -> bool:
         """Whether the model's chat template shows that a relative's parser does not suit it.

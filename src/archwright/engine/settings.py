@@ -1,6 +1,6 @@
 """Chooses the arguments that a model is served with, each with its reason."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -29,8 +29,6 @@ class Setting:
     words: Words
     """Arguments of `vllm serve`."""
     reason: str
-    avoids: str | None = None
-    """The FlashInfer module that vLLM would compile without it."""
     changes_answers: bool = False
 
 
@@ -82,14 +80,13 @@ def choose_settings(
     request: ModelRequest,
     release: str,
     target: Target,
-    warmed: Collection[str] = (),
     environment: Path | None = None,
     proposals: Sequence[Proposal] = (),
 ) -> ServerSettings:
     """Nothing that the user's own arguments set is chosen.
 
-    `warmed` names the FlashInfer modules that are compiled already. `environment` may hold
-    the release's model recipes. `proposals` win over our rules, and the first over the next.
+    `environment` may hold the release's model recipes. `proposals` win over our rules, and the
+    first over the next.
     """
     profiles, facts, own, gpu = profiles_of(release), request.facts, request.options, target.gpu
     if request.profile:
@@ -102,13 +99,11 @@ def choose_settings(
     files = settings_files(release, gpu, name)
     taken, chosen = dict(own), []
 
-    def offer(
-        options: Mapping[str, Any], reason: str, avoids: str | None = None, changes: bool = False
-    ) -> None:
+    def offer(options: Mapping[str, Any], reason: str, changes: bool = False) -> None:
         free = {key: value for key, value in options.items() if not is_set(key, taken)}
         taken.update(free)
         if words := words_for({key: value for key, value in free.items() if value is not None}):
-            chosen.append(Setting(words, reason, avoids, changes))
+            chosen.append(Setting(words, reason, changes))
             taken.update(options_in(words))
 
     offer(request.required, "It follows from --nodes.")
@@ -124,8 +119,8 @@ def choose_settings(
         for options, reason in _parsers(upstream, profiles, facts):
             offer(options, reason)
     for rule in profiles.settings:
-        if rule.applies(facts, gpu, warmed):
-            offer(rule.options, rule.reason, rule.until_warm)
+        if rule.applies(facts, gpu):
+            offer(rule.options, rule.reason)
     if not (taken.get("uds") or taken.get("headless")):
         reason = "Only this machine can connect. For others, pass --host 0.0.0.0 and --api-key."
         offer({"host": LOOPBACK}, reason)

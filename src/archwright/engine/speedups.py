@@ -35,7 +35,7 @@ class Speedups:
             yield self._draft("the checkpoint's draft head", table, reason)
         offers: dict[str, tuple[Any, str]] = {}
         for rule in self.rules.settings:
-            if rule.applies(request.facts, self.gpu, ()):
+            if rule.applies(request.facts, self.gpu):
                 offers |= {name: (value, rule.reason) for name, value in rule.options.items()}
         if upstream:
             reason = f"{upstream.credit} sets it for this GPU."

@@ -1,6 +1,6 @@
 """Rehearses a request with the settings that `serve` chooses for it."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
@@ -57,15 +57,9 @@ class Rehearsed:
 
 
 def rehearse_request(
-    request: ModelRequest,
-    engine: Engine,
-    target: Target,
-    effort: Effort,
-    *,
-    plain: bool = False,
-    warmed: Collection[str] = (),
+    request: ModelRequest, engine: Engine, target: Target, effort: Effort, *, plain: bool = False
 ) -> Rehearsed:
-    """With `plain`, vLLM gets only the user's arguments. `warmed` adds to the engine's modules.
+    """With `plain`, vLLM gets only the user's arguments.
 
     A verdict other than `runs` is always that of the settings without any speedup.
     """
@@ -73,8 +67,7 @@ def rehearse_request(
     def settings_for(request: ModelRequest, proposals: Sequence[Proposal] = ()) -> ServerSettings:
         if plain:
             return ServerSettings(request)
-        ready = [*engine.warmed, *warmed]
-        return choose_settings(request, engine.version, target, ready, engine.folder, proposals)
+        return choose_settings(request, engine.version, target, engine.folder, proposals)
 
     settings = settings_for(request)
     case = Case(
@@ -122,8 +115,7 @@ def settings_as_served(
         return rehearse_request(request, engine_in(runtime.folder), target, Effort()).settings
     except ArchwrightError as error:
         progress.note(f"going on without a rehearsal: {error.message}")
-        warmed = runtime.warmed if runtime.is_ours else ()
-        return choose_settings(request, release, target, warmed, runtime.folder)
+        return choose_settings(request, release, target, runtime.folder)
 
 
 def _cured(first: Rehearsal, settings: ServerSettings, case: Case) -> Trial:

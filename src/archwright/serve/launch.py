@@ -129,11 +129,10 @@ def prepare_launch(options: ServeOptions, agree: Callable[[SetupPlan], bool]) ->
         progress.note(
             f"vLLM {parse_release(release)} has no recipe, so it gets {nearest}'s settings"
         )
-    warmed = () if choice.planned else runtime.warmed
     settings = (
         rehearsed.settings
         if rehearsed
-        else choose_settings(request, release, target, warmed, runtime.folder)
+        else choose_settings(request, release, target, runtime.folder)
     )
     if not (rehearsed and rehearsed.untuned) and not choice.planned:
         if options.tune:

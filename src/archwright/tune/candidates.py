@@ -37,7 +37,7 @@ def candidates_for(settings: ServerSettings, rules: SpeedRules, gpu: Gpu) -> Ite
     facts = request.facts.with_cache_type(options.get("kv-cache-dtype"))
     for rule in rules.candidates:
         is_users = any(is_set(name, request.options) for name in rule.options)
-        if rule.applies(facts, gpu, ()) and not is_users:
+        if rule.applies(facts, gpu) and not is_users:
             yield Candidate(rule.reason, rule.options)
     ours = (each for setting in settings.chosen for each in with_config(setting.words))
     if not isinstance(table := next((each.value for each in ours if each.name == DRAFT), 0), dict):

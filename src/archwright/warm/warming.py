@@ -110,11 +110,9 @@ def _virtual(recipe: Recipe, name: str | None, own: Target | None) -> Target:
 def _for_model(
     runtime: Runtime, request: ModelRequest, target: Target, scheduler: Scheduler
 ) -> dict[str, Path]:
-    """The settings are those that `serve` will choose once every module is there."""
     engine = engine_in(runtime.folder)
-    avoided = [rule.until_warm for rule in profiles_of(engine.version).settings if rule.until_warm]
     effort = Effort(tries=0, fresh=True, compile_all=True, scheduler=scheduler)
-    result = rehearse_request(request, engine, target, effort, warmed=avoided).final
+    result = rehearse_request(request, engine, target, effort).final
     if not result.ok:
         message = f"the model did not start: {result.error}"
         raise ArchwrightError(message, fix=result.fix, log=Path(result.log))
