@@ -24,6 +24,8 @@ class Hub(ThreadingHTTPServer):
         self.sent = {}
         """The bytes sent of each file."""
         self.closing = threading.Event()
+        self.write = lambda stream, body: stream.write(body)
+        """Sends each body, so that a benchmark can slow it."""
 
     def add(self, name, files, revision="main"):
         """Each file is bytes, text, or a table for JSON. Returns the commit."""
@@ -76,7 +78,7 @@ class _Handler(BaseHTTPRequestHandler):
             self.send_header(name, str(value))
         self.end_headers()
         if self.command == "GET":
-            self.wfile.write(body)
+            self.server.write(self.wfile, body)
 
     def log_message(self, *_):
         pass
