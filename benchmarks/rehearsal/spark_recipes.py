@@ -62,15 +62,16 @@ def drafts(recipe, name):
 def with_draft(recipe, name, collected, scratch):
     """The first draft whose configuration is at hand, and what to call it."""
     for words in drafts(recipe, name):
-        if words[0] != "--speculative-config":
+        if "--speculative-config" not in words:
             return words, "its head"
-        table = json.loads(words[1])
+        at = words.index("--speculative-config") + 1
+        table = json.loads(words[at])
         label = f"{table.get('method', 'a draft')} {table['num_speculative_tokens']}"
         if draft := table.get("model"):
             if not write_model(draft, collected, folder := scratch / draft):
                 continue
             table["model"] = str(folder)
-        return [words[0], json.dumps(table), *words[2:]], label
+        return [*words[:at], json.dumps(table), *words[at + 1 :]], label
     return [], "none"
 
 
