@@ -11,7 +11,7 @@ _COSTS = {
     "*/xqa/*": Cost(seconds=6, memory=_GIB),
     "*/sparse_mla_sm120/*_dispatch.cu": Cost(seconds=150, memory=4 * _GIB),
     "*/sparse_mla_sm120/*": Cost(seconds=15, memory=_GIB),
-    "*/parts/cutlass_kernel_file_*_sm120_*": Cost(seconds=200, memory=9 * _GIB),
+    "*/parts/cutlass_kernel_file_*_sm120_*": Cost(seconds=180, memory=10 * _GIB),
     "*/parts/cutlass_kernel_file_*": Cost(seconds=100, memory=5 * _GIB),
     "*/parts/*Runner*": Cost(seconds=75, memory=2 * _GIB),
     "*/fused_moe/*_binding.cu": Cost(seconds=80, memory=2 * _GIB),
