@@ -7,7 +7,18 @@ from pathlib import Path
 import tomllib
 
 TABLE = tomllib.loads(Path(__file__).with_name("configurations.toml").read_text())
-_FOR_EACH_LAYER = ("layer_types", "layers_block_type", "hybrid_override_pattern", "mlp_layer_types")
+_FOR_EACH_LAYER = (
+    "layer_types",
+    "layers_block_type",
+    "hybrid_override_pattern",
+    "mlp_layer_types",
+    "layer_rope_theta",
+)
+_READ_BY_A_DRAFT = (
+    "target_layer_ids",
+    "dspark_target_layer_ids",
+    "eagle_aux_hidden_state_layer_ids",
+)
 
 
 def write_model(name, collected, folder, layers=None):
@@ -26,7 +37,8 @@ def write_model(name, collected, folder, layers=None):
         shutil.copy(extra, folder / "hf_quant_config.json")
     if quantization := row.get("quantization"):
         config["quantization_config"] = TABLE["quantizations"][quantization]
-    _cut(text, min(layers or text["num_hidden_layers"], text["num_hidden_layers"]))
+    if layers:
+        _cut(text, min(layers, text["num_hidden_layers"]))
     if vision := config.get("vision_config"):
         if "sizes" in row:
             vision["out_hidden_size"] = text["hidden_size"]
@@ -34,6 +46,14 @@ def write_model(name, collected, folder, layers=None):
             vision |= {key: 2 for key in ("depth", "num_hidden_layers") if key in vision}
     (folder / "config.json").write_text(json.dumps(config))
     return True
+
+
+def fit_draft(folder, layers):
+    """Make a draft read the last layers of a model that was cut to `layers`."""
+    config = json.loads((file := folder / "config.json").read_text())
+    for key in set(_READ_BY_A_DRAFT) & set(config):
+        config[key] = list(range(layers - len(config[key]), layers))
+    file.write_text(json.dumps(config))
 
 
 def _file(name, kind="config"):

@@ -15,14 +15,14 @@ import tempfile
 from pathlib import Path
 
 import yaml
-from configurations import write_model
+from configurations import fit_draft, write_model
 
 from archwright.engine.arguments import split_options
 from archwright.recipe.catalog import find_recipe, releases
 from archwright.store import downloads
 
 SPARK, SPARK_GB = "dgx_spark_gb10", 120
-LAYERS = {"gemma": 6, "nemotron": 9}
+LAYERS = {"gemma": 6, "nemotron": 9, "muse": 8}
 """Enough for each kind of layer to occur. Four are enough for the other models."""
 ON = ("--gpu", "gb10", "--driver", "595", "--wheel", f"vllm=={releases()[0]}")
 
@@ -59,7 +59,7 @@ def drafts(recipe, name):
             yield on_spark(modes[key]).get("args") or modes[key]["args"]
 
 
-def with_draft(recipe, name, collected, scratch):
+def with_draft(recipe, name, collected, scratch, layers):
     """The first draft whose configuration is at hand, and what to call it."""
     for words in drafts(recipe, name):
         if "--speculative-config" not in words:
@@ -70,7 +70,10 @@ def with_draft(recipe, name, collected, scratch):
         if draft := table.get("model"):
             if not write_model(draft, collected, folder := scratch / draft):
                 continue
+            fit_draft(folder, layers)
             table["model"] = str(folder)
+        if "B12X" in table.get("attention_backend", ""):
+            del table["attention_backend"]  # A fork's.
         return [*words[:at], json.dumps(table), *words[at + 1 :]], label
     return [], "none"
 
@@ -89,7 +92,8 @@ def row(recipe, name, variant, collected, scratch):
     layers = next((count for part, count in LAYERS.items() if part in model.lower()), 4)
     if not write_model(model, collected, scratch / model, layers):
         return model, "", "no configuration", ""
-    draft, label = with_draft(recipe, name, collected, scratch)
+    fit_draft(scratch / model, layers)
+    draft, label = with_draft(recipe, name, collected, scratch, layers)
     words = [*(recipe["model"].get("base_args") or ()), *variant.get("extra_args", ())]
     variables = variant.get("extra_env", {})
     if "b12x" in spark.get("docker_image", ""):
