@@ -70,7 +70,7 @@ def test_unactivated_vllm_gets_its_own_tools_whatever_the_system_says(runtime):
 
 
 @pytest.mark.parametrize(
-    ("gigabytes", "share", "cores", "jobs"), [(121, 0.2, 20, 3), (16, 0.2, 8, 1), (512, 0.5, 8, 8)]
+    ("gigabytes", "share", "cores", "jobs"), [(121, 0.2, 20, 2), (16, 0.2, 8, 1), (512, 0.5, 8, 8)]
 )
 def test_job_limit(gigabytes, share, cores, jobs):
     assert job_limit(gigabytes << 30, share, cores) == jobs

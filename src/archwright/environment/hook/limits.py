@@ -16,7 +16,8 @@ from . import guard, memory
 _LAUNCH = "ARCHWRIGHT_LAUNCH"
 """Passes what the launcher decided on to vLLM's other processes."""
 _OUR_JOBS = "ARCHWRIGHT_DEFAULT_JOBS"
-_BYTES_PER_JOB = 8 << 30
+_BYTES_PER_JOB = 10 << 30
+"""The largest of FlashInfer's files that a model reaches takes 9.4 GiB to compile."""
 
 
 def job_limit(size: int, share: float, cores: int) -> int:
