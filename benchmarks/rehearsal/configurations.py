@@ -1,7 +1,6 @@
 """Writes a model's folder from collected configurations, named OWNER--NAME_config.json."""
 
 import json
-import shutil
 from pathlib import Path
 
 import tomllib
@@ -34,7 +33,11 @@ def write_model(name, collected, folder, layers=None):
         config.pop("quantization_config", None)
         text |= row.get("sizes", {})
     elif (extra := collected / _file(name, "hf_quant_config")).exists():
-        shutil.copy(extra, folder / "hf_quant_config.json")
+        table = json.loads(extra.read_text())
+        if "producer" not in table:  # A trimmed copy, which vLLM would take for no quantization.
+            table["producer"] = {"name": "modelopt"}
+            table["quantization"] |= {"group_size": 16, "exclude_modules": ["lm_head", "mtp*"]}
+        (folder / "hf_quant_config.json").write_text(json.dumps(table))
     if quantization := row.get("quantization"):
         config["quantization_config"] = TABLE["quantizations"][quantization]
     if layers:
