@@ -45,8 +45,10 @@ def write_model(name, collected, folder, layers=None):
     if vision := config.get("vision_config"):
         if "sizes" in row:
             vision["out_hidden_size"] = text["hidden_size"]
-        if layers:
-            vision |= {key: 2 for key in ("depth", "num_hidden_layers") if key in vision}
+        if layers and "depth" in vision:
+            vision["depth"] = 2
+        elif layers and "num_hidden_layers" in vision:
+            _cut(vision, 4)
     (folder / "config.json").write_text(json.dumps(config))
     return True
 
