@@ -38,6 +38,8 @@ def write_model(name, collected, folder, layers=None):
             table["producer"] = {"name": "modelopt"}
             table["quantization"] |= {"group_size": 16, "exclude_modules": ["lm_head", "mtp*"]}
         (folder / "hf_quant_config.json").write_text(json.dumps(table))
+    if (sampling := collected / _file(name, "generation_config")).exists():
+        (folder / "generation_config.json").write_text(sampling.read_text())
     if quantization := row.get("quantization"):
         config["quantization_config"] = TABLE["quantizations"][quantization]
     if layers:

@@ -46,11 +46,16 @@ class _Handler(BaseHTTPRequestHandler):
         fault = hub.faults.pop(0) if hub.faults else None
         if fault == "silent":
             return hub.closing.wait()
-        api = re.fullmatch(r"/api/models/(.+?)(?:/revision/(.+))?", path)
+        api = re.fullmatch(r"/api/models/(.+?)(?:/(?:revision|tree)/(.+))?", path)
         asked = api or re.fullmatch(r"/(.+?)/resolve/([^/]+)/(.+)", path)
+        if not fault and re.search("/tree/[^/]+/", path):  # No repository here has a folder.
+            return self._no_entry("")
         if fault or not (found := asked and hub.revisions.get((asked[1], asked[2] or "main"))):
             return self.send_error(fault or 404)
         commit, files = found
+        if api and "/tree/" in path:
+            listed = [_tree_entry(name, content) for name, content in files.items()]
+            return self._send(json.dumps(listed).encode())
         if api:
             listed = [_entry(name, content) for name, content in files.items()]
             about = {"id": api[1], "sha": commit, "cardData": hub.cards.get(api[1])}
@@ -59,7 +64,7 @@ class _Handler(BaseHTTPRequestHandler):
         if token and self.headers["Authorization"] != f"Bearer {token}":
             return self.send_error(401)
         if (whole := files.get(asked[3])) is None:
-            return self.send_error(404)
+            return self._no_entry(commit)
         body, headers = whole, {"ETag": hashlib.sha256(whole).hexdigest(), "X-Repo-Commit": commit}
         if part := re.fullmatch(r"bytes=(\d+)-(\d*)", self.headers["Range"] or ""):
             body = whole[int(part[1]) : int(part[2] or len(whole)) + 1]
@@ -72,8 +77,12 @@ class _Handler(BaseHTTPRequestHandler):
 
     do_HEAD = do_GET
 
-    def _send(self, body, headers=()):
-        self.send_response(206 if "Content-Range" in headers else 200)
+    def _no_entry(self, commit):
+        headers = {"X-Error-Code": "EntryNotFound", "X-Repo-Commit": commit}
+        return self._send(b"", headers, 404)
+
+    def _send(self, body, headers=(), status=200):
+        self.send_response(206 if "Content-Range" in headers else status)
         for name, value in {"Content-Length": len(body), **dict(headers)}.items():
             self.send_header(name, str(value))
         self.end_headers()
@@ -87,6 +96,11 @@ class _Handler(BaseHTTPRequestHandler):
 def _entry(name, content):
     large = {"lfs": {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}}
     return {"rfilename": name, "size": len(content), **(large if "safetensors" in name else {})}
+
+
+def _tree_entry(name, content):
+    oid = hashlib.sha256(content).hexdigest()
+    return {"type": "file", "path": name, "size": len(content), "oid": oid}
 
 
 @contextmanager

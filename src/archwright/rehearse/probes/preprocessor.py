@@ -26,14 +26,18 @@ def _tokenizer(size: int, named: dict[str, tuple[str, int]]) -> Any:
     )
 
 
-def _token_places(config: Any) -> dict[str, int]:
-    """Such as `image_token`, from `image_token_id`."""
-    return {
+def _token_places(config: Any, processor: Any) -> dict[str, int]:
+    """Such as `image_token`, from `image_token_id`. The processor's others get free places."""
+    given = {
         match[1]: value
         for key, value in config.to_dict().items()
         if (match := re.fullmatch(r"(\w+_token)_(id|index)", key)) and isinstance(value, int)
         if not key.startswith(("bos", "eos", "pad"))
     }
+    used = set(re.findall(r"self\.(\w+_token) =", inspect.getsource(processor)))
+    others = used - {*given, *transformers.PreTrainedTokenizerFast.SPECIAL_TOKENS_ATTRIBUTES}
+    free = (place for place in range(299, 0, -1) if place not in given.values())
+    return given | dict(zip(sorted(others), free, strict=False))
 
 
 def _parts(config: Any, processor: Any) -> dict[str, Any]:
@@ -61,6 +65,8 @@ def _parts(config: Any, processor: Any) -> dict[str, Any]:
             for key in ("size", "crop_size"):
                 if usual := getattr(part, key, None):
                     options[key] = dict.fromkeys(usual, side)
+        if name == "video_processor" and "video_metadata" in inspect.getsource(processor):
+            options["return_metadata"] = True  # It needs the frames' times, and may not ask itself.
         parts[name] = part(**options)
     return parts
 
@@ -68,12 +74,13 @@ def _parts(config: Any, processor: Any) -> dict[str, Any]:
 def make_up(folder: str, trust_remote_code: bool) -> None:
     config = transformers.AutoConfig.from_pretrained(folder, trust_remote_code=trust_remote_code)
     processor = transformers.models.auto.processing_auto.PROCESSOR_MAPPING[type(config)]
-    parts, places = _parts(config, processor), _token_places(config)
+    parts, places = _parts(config, processor), _token_places(config, processor)
     size = max([300, *places.values()]) + 2
     # A processor names its own tokens where the tokenizer does not, and vLLM spells them the same.
     try:
         usual = vars(processor(tokenizer=_tokenizer(300, {}), **parts))
     except AttributeError:
         usual = {}
+    usual = {name: text for name, text in usual.items() if isinstance(text, str)}
     named = {name: (usual.get(name) or f"<|{name}|>", place) for name, place in places.items()}
     processor(tokenizer=_tokenizer(size, named), **parts).save_pretrained(folder)
