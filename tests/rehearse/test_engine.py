@@ -64,6 +64,28 @@ def test_weights_that_do_not_fit_are_measured(rehearse):
     assert "no safetensors files" in result["unchecked"][0]
 
 
+def test_a_diffusion_model_is_given_whole_canvases(rehearse, tmp_path):
+    schedule = {"t_min": 0.4, "t_max": 0.8, "stability_threshold": 1, "confidence_threshold": 0.1}
+    sampler = {"_cls_name": "EntropyBoundSamplerConfig", "entropy_bound": 0.1}
+    (tmp_path / "generation_config.json").write_text(
+        json.dumps(schedule | {"sampler_config": sampler})
+    )
+    text = {key: value for key, value in DENSE.items() if isinstance(value, int)}
+    text |= {"num_experts": 4, "top_k_experts": 2, "moe_intermediate_size": 128}
+    triton = ("--moe-backend=triton", "--attention-backend=TRITON_ATTN")
+    result = rehearse(
+        "--json",
+        "--tries=0",
+        arguments=("--language-model-only", "--max-num-seqs=2", *triton),
+        architectures=["DiffusionGemmaForBlockDiffusion"],
+        model_type="diffusion_gemma",
+        text_config=text | {"global_head_dim": 64, "num_global_key_value_heads": 2},
+        vision_config={"model_type": "gemma4_vision"},
+        canvas_length=16,
+    ).json
+    assert (result["verdict"], result["error"]) == ("runs", None)
+
+
 def test_a_missing_scale_is_refused_before_the_download_begins(hub):
     tensors = tensors_of(NVFP4_MOE)
     del tensors["model.layers.0.mlp.experts.3.down_proj.input_scale"]

@@ -94,8 +94,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 def _entry(name, content):
-    large = {"lfs": {"sha256": hashlib.sha256(content).hexdigest(), "size": len(content)}}
-    return {"rfilename": name, "size": len(content), **(large if "safetensors" in name else {})}
+    digest, size = hashlib.sha256(content).hexdigest(), len(content)
+    large = {"lfs": {"sha256": digest, "size": size, "pointerSize": 135}}
+    return {"rfilename": name, "size": size, **(large if "safetensors" in name else {})}
 
 
 def _tree_entry(name, content):

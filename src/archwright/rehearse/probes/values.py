@@ -32,8 +32,12 @@ def _sample_a_token_after_each_prompt(module: Any) -> None:
     @wrap(module.Scheduler, "update_from_output")
     def _update(original: Any, scheduler: Any, step: Any, output: Any, *rest: Any) -> Any:
         names = sampling.pop(id(step), set())
+        counts = dict.fromkeys(names, 1)
+        if not getattr(scheduler, "num_sampled_tokens_per_step", 1):
+            # A diffusion model samples nothing after a prompt, and then gives a whole canvas.
+            counts = {name: len(each) for name, each in step.scheduled_spec_decode_tokens.items()}
         if output.req_ids and output.sampled_token_ids:
-            output.sampled_token_ids = [[_TOKEN] * (name in names) for name in output.req_ids]
+            output.sampled_token_ids = [[_TOKEN] * counts.get(name, 0) for name in output.req_ids]
         return original(scheduler, step, output, *rest)
 
 
