@@ -42,8 +42,8 @@ def write_model(name, collected, folder, layers=None):
         (folder / "generation_config.json").write_text(sampling.read_text())
     if quantization := row.get("quantization"):
         config["quantization_config"] = TABLE["quantizations"][quantization]
-    if layers:
-        _cut(text, min(layers, text["num_hidden_layers"]))
+    if whole := text.get("num_hidden_layers"):  # Some drafts give it elsewhere.
+        _cut(text, min(layers or whole, whole))
     if vision := config.get("vision_config"):
         if "sizes" in row:
             vision["out_hidden_size"] = text["hidden_size"]
