@@ -16,7 +16,7 @@ from archwright.gpu.catalog import find_driver
 from archwright.rehearse import Engine, find_hardware, virtual_gpu
 from archwright.rehearse.summary import unchecked_in
 from archwright.rehearse.verdict import judge
-from support.cuda import Kernels, cuda_library
+from support.cuda import Kernels, cuda_library, host_library
 
 SOURCE = r"""
 #include <cuda_runtime.h>
@@ -194,6 +194,18 @@ def test_what_the_stand_ins_cannot_do_is_unknown_whatever_follows(on_gpu, call, 
     _, judged = on_gpu(launch(TILED), call, launch(TRAPS))
     assert judged.verdict == "unknown"
     assert reason in judged.error
+
+
+@pytest.mark.parametrize(
+    ("name", "verdict"), [("libnvrtc.so.13", "runs"), ("libstatic.so", "unknown")]
+)
+def test_only_a_compiler_may_ask_for_the_drivers_private_tables(on_gpu, tmp_path, name, verdict):
+    """torch compiles operators such as exp2 with NVRTC, and --fast reaches one for NVFP4."""
+    source = """extern "C" int cuGetExportTable(void*, void*);
+    extern "C" int ask() { return cuGetExportTable(0, 0) == 801; }"""
+    asking = f"ctypes.CDLL({str(host_library(tmp_path / name, source))!r}).ask()"
+    values, result = on_gpu(asking, f"k.launch({PLAIN}, 1, 32, 0, 0)")
+    assert (values, result.verdict) == ([1, 0], verdict)
 
 
 def test_an_engine_that_launches_nothing_has_not_been_shown_to_run(on_gpu):

@@ -1,6 +1,7 @@
 /* The driver: devices, contexts, streams, modules and launches. Its memory is in cuda_memory.c. */
 #include "gpu.h"
 #include <cuda.h>
+#include <dlfcn.h>
 
 static CUcontext context_of(int device) { return (CUcontext)(uintptr_t)(0x1000 + device); }
 static int device_of(CUcontext context) { return (uintptr_t)context - 0x1000; }
@@ -21,8 +22,13 @@ CUresult cuGetProcAddress(const char *name, void **function, int version, cuuint
   return CUDA_SUCCESS;
 }
 
-/* A library with its own copy of the runtime asks for these undocumented tables first. */
+/* A library with its own copy of the runtime asks for these undocumented tables first.
+   NVIDIA's compilers ask too, and do without. */
 CUresult cuGetExportTable(const void **table, const CUuuid *id) {
+  Dl_info caller;
+  if (dladdr(__builtin_return_address(0), &caller) &&
+      (strstr(caller.dli_fname, "/libnvrtc") || strstr(caller.dli_fname, "/libnvJitLink")))
+    return NOT_SUPPORTED;
   return gpu_missing("a library that links the CUDA runtime statically");
 }
 
