@@ -13,7 +13,7 @@ from pathlib import Path
 
 from archwright.core.errors import ArchwrightError
 from archwright.core.scheduler import Scheduler
-from archwright.lowering.modules import NO_PTX, BuiltWheel
+from archwright.lowering.modules import BuiltWheel
 
 
 def lower_wheel(path, scheduler, pattern="*", without=None):
@@ -25,8 +25,10 @@ def lower_wheel(path, scheduler, pattern="*", without=None):
             every = wheel.modules(library)
             wanted = [m for m in every if not (without and any(without in k for k in m.kernels))]
             records = [record for record, _ in wheel.lower(wanted, scheduler)]
-            for record in filter(lambda record: record.failure, records):
-                excused = record.failure == NO_PTX and not wheel.is_compiled(library)
+            for module, record in zip(wanted, records, strict=True):
+                if not record.failure:
+                    continue
+                excused = wheel.came_without_ptx(module)
                 print(f"{'not lowered' if excused else 'FAILED'}: {record.name}: {record.failure}")
                 failed += not excused
             done = sum(not record.failure for record in records)

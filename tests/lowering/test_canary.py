@@ -10,7 +10,7 @@ from archwright.builder.pipeline import build_wheel
 from archwright.builder.request import request_for
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.scheduler import Scheduler
-from archwright.lowering.bundle import make_bundle, open_bundle
+from archwright.lowering.bundle import make_bundle, read_bundle
 from archwright.lowering.modules import BuiltWheel
 from archwright.recipe.catalog import CANARY, find_recipe
 from archwright.store import cache
@@ -29,12 +29,6 @@ def built(tmp_path_factory):
     with cache.emptied("objects", "extensions", "results"):
         request = request_for(find_recipe("12.1a", CANARY))
         return BuiltWheel(build_wheel(request, folder, Scheduler()).wheel, folder)
-
-
-@pytest.fixture(autouse=True)
-def _own_host_code(monkeypatch):
-    """The canary has no official wheel to borrow from, and no test here loads a bundle."""
-    monkeypatch.setattr("archwright.lowering.bundle.host_cpu", lambda: "aarch64")
 
 
 def test_the_kept_ptx_assembles_to_the_wheels_machine_code(built, tmp_path):
@@ -56,7 +50,7 @@ def test_a_module_without_ptx_fails_by_name(built, tmp_path, capsys):
     with cache.emptied("ptx"):
         assert lower_wheel(built.path, Scheduler()) == 1
         with pytest.raises(ArchwrightError, match="module 2: its PTX is not") as raised:
-            make_bundle(built, {LIBRARY: ["fp4"]}, tmp_path, Scheduler())
+            make_bundle(built, built.path, tmp_path, Scheduler())
     assert f"FAILED: {LIBRARY}, module 2: its PTX is not" in capsys.readouterr().out
     assert ("archwright verify" in raised.value.fix, list(tmp_path.iterdir())) == (True, [])
 
@@ -68,15 +62,15 @@ def test_an_instruction_with_no_rule_fails_by_name(built):
     assert made[0][0].failure == "no rule lowers cvt.rn.satfinite.e2m3x2.f32"
 
 
-def test_a_bundle_holds_the_lowered_kernel_and_no_other(built, tmp_path):
-    bundle = make_bundle(built, {LIBRARY: ["fp4"]}, tmp_path / "made", Scheduler())
-    assert open_bundle(tmp_path / "made", tmp_path / "site") == bundle
-    modules = fatbin.read_modules(tmp_path / "site" / LIBRARY)
-    assert [[image.arch.sm for image in each.images] for each in modules] == [[], ["sm_90a"]]
-    code = built.modules(LIBRARY)[1].machine_code()
-    hashes = [hashlib.sha256(data).hexdigest() for data in (code, find_ptx(code))]
-    assert [[record.machine_code, record.ptx] for record in bundle.modules] == [hashes]
-    assert bundle.host_code == built.path.name
-    (tmp_path / "made" / LIBRARY).write_text("another")
-    with pytest.raises(InputError, match="is missing or has changed"):
-        open_bundle(tmp_path / "made", tmp_path / "again")
+def test_a_bundle_holds_the_wheels_files_and_only_lowered_kernels(built, tmp_path):
+    bundle = make_bundle(built, built.path, tmp_path, Scheduler())
+    assert (read_bundle(tmp_path), bundle.host_code) == (bundle, built.path.name)
+    assert (tmp_path / "packages/archwright_canary/__init__.py").is_file()
+    modules = fatbin.read_modules(library := tmp_path / "packages" / LIBRARY)
+    assert [[image.arch.sm for image in each.images] for each in modules] == [["sm_90a"]] * 2
+    shipped = [module.machine_code() for module in built.modules(LIBRARY)]
+    hashes = [[hashlib.sha256(x).hexdigest() for x in (code, find_ptx(code))] for code in shipped]
+    assert [[record.machine_code, record.ptx] for record in bundle.modules] == hashes
+    library.write_text("another")
+    with pytest.raises(InputError, match="are missing or have changed"):
+        read_bundle(tmp_path)

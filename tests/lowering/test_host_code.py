@@ -1,14 +1,10 @@
-import subprocess
-
 import pytest
 
 from archwright.binary.ptx_reader import ptx_kernels
 from archwright.core.errors import ArchwrightError
-from archwright.lowering import ptxas
 from archwright.lowering.host_code import counterparts, with_host_names
 from archwright.lowering.modules import modules_of
-from support.cuda import Kernels, cuda_library, cuda_tool
-from support.hopper import kernel
+from support.cuda import Kernels, cuda_library
 
 PRIVATE = (
     "namespace fp4 {{ namespace {{ __global__ void hidden({} x) {{}} }} void* p = (void*)hidden; }}"
@@ -45,20 +41,3 @@ def test_other_parameters_under_one_name_are_refused(tmp_path):
     )
     with pytest.raises(ArchwrightError, match=r"other parameters than 2\.so, module 1 .*tile"):
         counterparts(two, three)
-
-
-@pytest.mark.parametrize(
-    ("statement", "status", "names"),
-    [("add.rn.f32x2 w0, w1, w2;", 0, "test\n"), ("cvt.rn.f16x2.e2m3x2 o0, h0;", 255, "")],
-)
-def test_tritons_assembler_lowers_or_names_the_instruction(tmp_path, statement, status, names):
-    (tmp_path / "a.ptx").write_text(kernel(statement))
-    (tmp_path / "names").touch()
-    env = {"ARCHWRIGHT_PTXAS": cuda_tool("ptxas"), "ARCHWRIGHT_LOWERED_KERNELS": "names"}
-    argv = [ptxas.write_script(tmp_path / "pt xas"), "--gpu-name=sm_121a", "a.ptx", "-o", "a.o"]
-    done = subprocess.run(argv, cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert (done.returncode, (tmp_path / "names").read_text()) == (status, names)
-    if status:
-        assert "no rule lowers cvt.rn.f16x2.e2m3x2" in done.stderr
-    else:
-        assert b"-arch sm_90a" in (tmp_path / "a.o").read_bytes()

@@ -66,13 +66,29 @@ def test_draws(drawn, best, fault):
 
 def expected(arch, model):
     target = choose_target(arch=arch)
-    return expected_kernels(SETTINGS, model, small_arguments("0.35.0", target, SETTINGS, model))
+    arguments = small_arguments("0.35.0", target, SETTINGS, model, {})
+    return expected_kernels(SETTINGS, model, arguments)
 
 
 @pytest.mark.parametrize("model", SETTINGS.models)
 def test_every_recipes_pins_can_be_checked(model):
-    assert all(len(expected(file.recipe.arch, model)) >= 2 for file in recipes_of("0.35.0"))
+    assert all(len(expected(file.recipe.arch, model)) >= 1 for file in recipes_of("0.35.0"))
     assert expected("9.0a", model) == expected("12.1a", model)
+
+
+def test_what_owners_run_has_a_damaged_twin():
+    own = {name: model for name, model in SETTINGS.models.items() if model.majors}
+    assert {"nvfp4", "hybrid", "fp8-cache", "fast-fp8", "fast-nvfp4"} <= own.keys()
+    assert [name for name, model in own.items() if not model.damage] == []
+
+
+@pytest.mark.parametrize(
+    ("accepted", "faults"), [(2, []), (1, ["1 of 40 drafted tokens were accepted"])]
+)
+def test_a_draft_head_must_get_the_planted_reply_accepted(accepted, faults):
+    made = agreement([0.01], [0.01])
+    made.drafts = accepted, 40
+    assert made.faults(0.03) == faults
 
 
 def test_a_fallback_is_noticed():

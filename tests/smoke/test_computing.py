@@ -1,35 +1,44 @@
-"""`smoke --as`, with a mock of torch in place of the GPU."""
+"""`smoke --as`, with a mock of the checks in place of the GPU."""
 
-import hashlib
 import json
-import venv
+import sys
 
 import pytest
 
+from archwright.core.files import tree_digest
 from archwright.core.machine import host_cpu
-from archwright.lowering.bundle import FILE_NAME, Bundle
+from archwright.lowering.bundle import FILE_NAME, PACKAGES, Bundle
+from archwright.smoke import run
 from archwright.smoke.launcher import Launcher
+from archwright.smoke.report import Outcome
+from archwright.smoke.subject import Subject
 from archwright.store.evidence import proofs_of
+from support.locked import locked_environment
 
-WHEEL, LIBRARY = "ab" * 32, "vllm/_C_stable_libtorch.abi3.so"
+WHEEL = "ab" * 32
 PROBE = """
-import json, os
+import json, os, pathlib, sys
 from .verdict import require
-def compare(case, extensions, capability, ptxas, bundle, output):
+def check(case=None, **others):
     import vllm
     require("shown_gpu.so" in open("/proc/self/maps").read(), "the GPU is not shown as another")
     require("smoke-" in vllm.__file__, "another engine was imported")
-    require(case != os.environ.get("VLLM_WRONG"), "relative error 0.5")
-    json.dump(["cublas_gemm"] if "nvfp4" in case else [], open(output, "w"))
-    return str(capability)
+    for name in ("HOME", "TRITON_CACHE_DIR", "FLASHINFER_WORKSPACE_BASE"):
+        require("smoke-" in os.environ[name], f"lowered code would reach the user's {name}")
+    require(case != os.environ.get("VLLM_WRONG", ""), "relative error 0.5")
+    if case == "matmul:nvfp4":
+        pathlib.Path(sys.argv[1]).with_name("hopper.json").write_text('["cublas_gemm"]')
+    return "right"
+compare = rehearse = load_all = expect_mismatch = small_model = check
 """
 
 
 @pytest.fixture
 def prepared(tmp_path):
-    folder = tmp_path / "prepared"
-    (folder / "vllm").mkdir(parents=True)
-    (folder / LIBRARY).write_bytes(b"library")
+    packages = tmp_path / "prepared" / PACKAGES
+    for name, text in {"vllm/__init__.py": "", "vllm-1.dist-info/METADATA": "Version: 1"}.items():
+        (packages / name).parent.mkdir(parents=True)
+        (packages / name).write_text(text)
     bundle = Bundle(
         recipe="vllm-0.35.0-sm121a-aarch64",
         engine="0.35.0",
@@ -38,28 +47,26 @@ def prepared(tmp_path):
         wheel_sha256=WHEEL,
         cpu=host_cpu(),
         host_code="official.whl",
-        libraries={LIBRARY: hashlib.sha256(b"library").hexdigest()},
+        files=tree_digest(packages),
         modules=(),
         kernels=(),
     )
-    (folder / FILE_NAME).write_text(bundle.model_dump_json())
-    return folder
+    (packages.parent / FILE_NAME).write_text(bundle.model_dump_json())
+    return packages.parent
 
 
 @pytest.fixture
 def compute(archwright, gpus, prepared, tmp_path, monkeypatch):
-    venv.create(tmp_path / "env", symlinks=True)
-    site = next(tmp_path.glob("env/lib/python*/site-packages"))
-    for name, text in {"torch-1.dist-info/METADATA": "Version: 1", "vllm/__init__.py": ""}.items():
-        (site / name).parent.mkdir()
-        (site / name).write_text(text)
-
     def prepare(launcher, real=Launcher.prepare):
         real(launcher)
-        next(launcher.code.rglob("lowered.py")).write_text(PROBE)
+        for name in ("operators", "modules", "models", "serving"):
+            next(launcher.code.rglob(f"smoke/probes/{name}.py")).write_text(PROBE)
 
     monkeypatch.setattr(Launcher, "prepare", prepare)
-    options = ["--prepared", prepared, "--python", tmp_path / "env"]
+    monkeypatch.setattr(Subject, "is_whole_build", True)
+    monkeypatch.setattr(run, "_load", lambda *_: Outcome(name=run.EXTENSIONS, status="passed"))
+    monkeypatch.setenv("TRITON_CACHE_DIR", str(tmp_path / "the user's"))
+    options = ["--prepared", prepared, "--python", locked_environment(tmp_path / "env").folder]
     return lambda *more, gpu="gb10": archwright("smoke", "--as", gpu, *options, *more)
 
 
@@ -68,11 +75,9 @@ def test_a_pass_is_computed_and_never_run_or_complete(compute, archwright, tmp_p
     report = json.loads((tmp_path / "r.json").read_text())
     checks = {check["name"]: check for check in report["checks"]}
     assert (outcome.status, report["ok"], report["complete"]) == (0, True, False)
-    assert {n for n in checks if checks[n]["status"] == "passed"} == {*report["computed"]["checks"]}
-    assert (checks["kernels/norm"]["summary"], report["capability"]) == ("[12, 1]", "9.0")
-    for name in ("load/extensions", "kernels/marlin", "models/gpt-oss/eager", "serve/gpt-oss"):
-        assert checks[name]["summary"] == "cannot be computed on Hopper yet"
-        assert name in outcome.stdout
+    assert {check["status"] for check in checks.values()} == {"passed"}
+    assert {"kernels/nvfp4", "models/hybrid/compiled", "serve/gpt-oss-alone"} <= checks.keys()
+    assert ("computed, not run" in outcome.stdout, report["capability"]) == (True, "9.0")
     assert "Ran as Hopper's own code: cublas_gemm\n" in outcome.stdout
     assert checks["kernels/nvfp4"]["hopper_kernels"] == ["cublas_gemm"]
     assert 'name="computed_as"' in (tmp_path / "r.xml").read_text()
@@ -81,6 +86,18 @@ def test_a_pass_is_computed_and_never_run_or_complete(compute, archwright, tmp_p
     del report["computed"]
     (tmp_path / "plain.json").write_text(json.dumps(report))
     assert "does not run on" in archwright("smoke", "--import", tmp_path / "plain.json").stderr
+
+
+def test_reports_add_up_only_to_every_check(compute, archwright, tmp_path):
+    parts = {"kernels": "load,kernels", "models": "models,serve"}
+    for name, levels in parts.items():
+        assert compute("--level", levels, "--report", tmp_path / name).status == 0
+    assert (archwright("smoke", "--import", tmp_path / "kernels").status, proofs_of(WHEEL)) == (
+        0,
+        (),
+    )
+    archwright("smoke", *(f"--import={tmp_path / name}" for name in parts))
+    assert [proof.on for proof in proofs_of(WHEEL)] == ["NVIDIA H100 80GB HBM3 as NVIDIA GB10"]
 
 
 def test_a_part_proves_nothing_and_a_failure_counts(compute, monkeypatch):
@@ -94,9 +111,8 @@ def test_a_part_proves_nothing_and_a_failure_counts(compute, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "gpu", "message"),
     [
-        (["--only", "kernels/norm", "--only", "kernels/marlin"], "gb10", "kernels/marlin cannot"),
-        (["--level", "kernels,serve"], "gb10", "serve/gpt-oss"),
-        (["--model", "a/b"], "gb10", "--model cannot go with --as"),
+        (["--python", sys.executable], "gb10", "not an environment of vLLM 0.35.0"),
+        (["--caches", "kept"], "gb10", "--caches cannot go with --as"),
         (["--wheel", "a.whl"], "gb10", "--wheel cannot go with --prepared"),
         ([], "b200", "only a GPU of capability 12.x"),
         ([], "rtx5090", "is for 12.1a, which does not run on"),

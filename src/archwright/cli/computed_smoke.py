@@ -18,9 +18,9 @@ from archwright.wheels.choose import WheelQuery
 
 _FLAGS = {"shown": "--as", "report_file": "--report", "imports": "--import"}
 _EXCLUDED = {
-    "shown": ("arch", "recipe", "index", "model", "caches", "imports"),
+    "shown": ("arch", "recipe", "index", "caches", "imports"),
     "prepared": ("prepare", "wheel", "engine"),
-    "prepare": ("python", "level", "only", "timeout", "report_file", "junit"),
+    "prepare": ("python", "model", "level", "only", "timeout", "report_file", "junit"),
 }
 
 
@@ -41,20 +41,20 @@ def _bundle(given: Mapping[str, Any], options: Options, folder: Path) -> Bundle:
 
 def prepare(given: Mapping[str, Any], options: Options) -> None:
     bundle = _bundle(given, options, given["prepare"])
-    text = f"{given['prepare']} holds {len(bundle.modules)} lowered modules of {bundle.wheel}"
+    count = sum(not module.failure for module in bundle.modules)
+    text = f"{given['prepare']} holds {count} lowered modules of {bundle.wheel}"
     fields = bundle.model_dump(mode="json", exclude={"kernels"}, exclude_none=True)
     finish({"ok": True, **fields}, given["as_json"], lambda: say(text))
 
 
 def compute(given: Mapping[str, Any], options: Options) -> SmokeReport:
     target = computing.shown_target(given["shown"])
-    if not given["python"]:
-        raise InputError("--as needs --python: an environment with torch for CUDA 13, and Triton")
-    python, gpu = find_python(given["python"]), computing.require_hopper()
+    python = find_python(given["python"]) if given["python"] else None
+    hopper = computing.require_hopper()
     with tempfile.TemporaryDirectory() as scratch:
         if not (folder := given["prepared"]):
             _bundle(given, options, folder := Path(scratch))
-        return computing.compute(folder, target, gpu, python, options)
+        return computing.compute(folder, target, hopper, python, options)
 
 
 def show(report: SmokeReport, computed: Computed) -> None:
@@ -63,5 +63,5 @@ def show(report: SmokeReport, computed: Computed) -> None:
     names = {re.split(r"(?<=\w)[<(]", kernel.removeprefix("void "))[0] for kernel in kernels}
     if names:
         say(f"Ran as Hopper's own code: {', '.join(sorted(names))}")
-    others = (check.name for check in report.checks if check.name not in computed.checks)
-    say(f"Cannot be computed yet: {', '.join(others)}")
+    if lost := [module.name for module in computed.modules if module.failure]:
+        say(f"Not lowered, since the official wheel has no PTX: {'; '.join(lost)}")

@@ -9,6 +9,7 @@ from archwright.core.models import Model
 from archwright.core.text import counted
 from archwright.engine.speed_rules import LayerKind, SpeedRules, WeightFormat
 
+OPTION = "quantization-config"
 GOAL = 0.6
 """The part of its bytes that a model should still read for each token."""
 _NEARLY = 1.1
@@ -80,6 +81,13 @@ def targets_for(quantization: Quantization) -> dict[str, Any]:
         f"re:({'|'.join(_patterns(layer.name for layer in layers))})$": each.target
         for layers, each in _by_kind(quantization)
     }
+
+
+def options_for(quantization: Quantization, *, unquantized: bool) -> dict[str, Any]:
+    """Without --quantization, vLLM would ignore the targets for an `unquantized` checkpoint."""
+    method = {"quantization": "online"} if unquantized else {}
+    needed = {name: value for each in quantization.values() for name, value in each.options.items()}
+    return method | {OPTION: {"targets": targets_for(quantization)}} | needed
 
 
 def _patterns(names: Iterable[str]) -> Iterator[str]:

@@ -65,7 +65,7 @@ def copy_probes(code: Path, folder: str) -> None:
     """Make `code` a place from which Python can import the probes of one `folder` of archwright."""
     unwanted = shutil.ignore_patterns("__pycache__")
     for name in {*_COMMON, folder}:
-        shutil.copytree(_SOURCE / name, code / PACKAGE / name, ignore=unwanted)
+        shutil.copytree(_SOURCE / name, code / PACKAGE / name, ignore=unwanted, dirs_exist_ok=True)
         for parent in Path(name).parents:
             (code / PACKAGE / parent / "__init__.py").touch()
     shutil.copyfile(_SOURCE / "environment/probes/start.py", code / "probes.py")

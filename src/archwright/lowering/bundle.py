@@ -1,26 +1,25 @@
-"""A folder of libraries that load on this CPU, and hold a wheel's lowered kernels and no others."""
+"""A wheel's files, with libraries that load on this CPU and hold only its lowered kernels."""
 
-import re
 import shutil
 import tempfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from functools import partial
 from pathlib import Path
 
 from archwright.binary import fatbin, fatbin_writer
+from archwright.binary.wheel import Wheel
 from archwright.core import progress
 from archwright.core.errors import ArchwrightError, InputError
-from archwright.core.files import link_or_copy, sha256_file, write_atomically
+from archwright.core.files import remove, sha256_file, tree_digest, write_atomically
 from archwright.core.machine import Cpu, host_cpu
 from archwright.core.models import Model, read_model
 from archwright.core.scheduler import Scheduler
 from archwright.lowering.host_code import counterparts, with_host_names
 from archwright.lowering.modules import NO_PTX, BuiltWheel, ModuleRecord, modules_of
-from archwright.recipe.catalog import find_recipe
-from archwright.source.prepare import official_files
 from archwright.store.pins import Sha256
 
 FILE_NAME = "lowered.json"
+PACKAGES = "packages"
 
 
 class Bundle(Model):
@@ -33,43 +32,35 @@ class Bundle(Model):
     cpu: Cpu
     host_code: str
     """The wheel that the libraries' host code comes from."""
-    libraries: dict[str, Sha256]
+    files: Sha256
+    """The digest of the folder `packages`."""
     modules: tuple[ModuleRecord, ...]
     kernels: tuple[str, ...]
     """The mangled names under which the lowered kernels are launched."""
 
 
-def make_bundle(
-    wheel: BuiltWheel, wanted: Mapping[str, Sequence[str]], folder: Path, scheduler: Scheduler
-) -> Bundle:
-    """Fill `folder`. `wanted` gives, by library, patterns for the kernels to lower.
-
-    A wheel for another CPU borrows the host code of the release's official wheel for this one.
-    """
-    official = None
-    if wheel.manifest.cpu != host_cpu():
-        release = find_recipe(wheel.manifest.arch, wheel.release, host_cpu())
-        if not (official := release.lock().official):
-            raise InputError(f"{wheel.path.name} is for another CPU, and has no official wheel")
+def make_bundle(wheel: BuiltWheel, host: Path, folder: Path, scheduler: Scheduler) -> Bundle:
+    """Fill `folder`. The host code is that of the wheel `host`, which may be the same one."""
     records: list[ModuleRecord] = []
     kernels: list[str] = []
-    with tempfile.TemporaryDirectory() as scratch:
-        for library, patterns in wanted.items():
-            everything, pattern = wheel.modules(library), re.compile("|".join(patterns))
-            chosen = [each for each in everything if any(map(pattern.search, each.kernels))]
-            if not chosen:
-                raise InputError(f"{wheel.path.name} has none of the kernels to test in {library}")
-            source, pairs = chosen[0].file, {each: each for each in chosen}
-            if official:
-                source = official_files(official) / library
-                pairs = counterparts(chosen, modules_of(library, source, wheel.arch.capability))
-            with progress.step(f"Lowering {len(chosen)} modules of {library}"):
-                made = wheel.lower(chosen, scheduler, partial(with_host_names, pairs))
-            records += [record for record, _ in made]
-            _require_lowered(records, wheel)
-            kernels += [name for each in pairs.values() for name in each.kernels]
-            contents = {pairs[m].number: code for m, (_, code) in zip(chosen, made, strict=True)}
-            _write_library(source, contents, Path(scratch, library))
+    with tempfile.TemporaryDirectory() as name:
+        _unpack(wheel, host, scratch := Path(name))
+        for library in wheel.manifest.binaries:
+            theirs = modules_of(library, scratch / library, wheel.arch.capability)
+            ours = wheel.modules(library)
+            lost = [each for each in ours if wheel.came_without_ptx(each)]
+            records += [record for record, _ in wheel.lower(lost, scheduler)]
+            contents = {}
+            if ours := [each for each in ours if each not in lost]:
+                same = {each: each for each in ours}
+                pairs = same if host == wheel.path else counterparts(ours, theirs)
+                with progress.step(f"Lowering {len(ours)} modules of {library}"):
+                    made = wheel.lower(ours, scheduler, partial(with_host_names, pairs))
+                _require_lowered([record for record, _ in made], wheel)
+                records += [record for record, _ in made]
+                kernels += [name for each in pairs.values() for name in each.kernels]
+                contents = {pairs[m].number: code for m, (_, code) in zip(ours, made, strict=True)}
+            _replace_modules(scratch / library, contents)
         bundle = Bundle(
             recipe=wheel.recipe.name,
             engine=wheel.release,
@@ -77,17 +68,28 @@ def make_bundle(
             wheel=wheel.path.name,
             wheel_sha256=sha256_file(wheel.path),
             cpu=host_cpu(),
-            host_code=official.file if official else wheel.path.name,
-            libraries={library: sha256_file(Path(scratch, library)) for library in wanted},
+            host_code=host.name,
+            files=tree_digest(scratch),
             modules=tuple(records),
             kernels=tuple(kernels),
         )
-        shutil.copytree(scratch, folder, dirs_exist_ok=True)
+        remove(folder / PACKAGES)
+        shutil.copytree(scratch, folder / PACKAGES)
     write_atomically(folder / FILE_NAME, bundle.model_dump_json(indent=1, exclude_none=True))
     return bundle
 
 
-def _require_lowered(records: Sequence[ModuleRecord], wheel: BuiltWheel) -> None:
+def _unpack(wheel: BuiltWheel, host: Path, folder: Path) -> None:
+    with Wheel(wheel.path) as ours, Wheel(host) as theirs:
+        for name in ours.members:
+            source = theirs if name in wheel.manifest.binaries else ours
+            if name not in source.members:
+                raise InputError(f"{host.name} has no {name}, so it cannot supply the host code")
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            source.extract(name, folder / name).chmod(0o755 if ours.is_executable(name) else 0o644)
+
+
+def _require_lowered(records: list[ModuleRecord], wheel: BuiltWheel) -> None:
     if failed := [record for record in records if record.failure]:
         fix = f"`archwright verify {wheel.path}` compiles it again, and keeps the PTX."
         raise ArchwrightError(
@@ -96,18 +98,15 @@ def _require_lowered(records: Sequence[ModuleRecord], wheel: BuiltWheel) -> None
         )
 
 
-def _write_library(source: Path, contents: Mapping[int, bytes], destination: Path) -> None:
+def _replace_modules(library: Path, contents: Mapping[int, bytes]) -> None:
     """Every other module is emptied, so a kernel that was not lowered fails to launch."""
-    destination.parent.mkdir(parents=True, exist_ok=True)
-    shutil.copyfile(source, destination)
-    with destination.open("r+b") as stream:
+    with library.open("r+b") as stream:
         old, empty = fatbin.read_modules(stream), fatbin_writer.module_of(stream, ())
         new = [contents.get(number, empty) for number in range(1, len(old) + 1)]
         fatbin_writer.replace_modules(stream, old, new)
 
 
-def open_bundle(folder: Path, site: Path) -> Bundle:
-    """Check the bundle in `folder`, and lay its libraries out in `site` for Python to import."""
+def read_bundle(folder: Path) -> Bundle:
     if not (folder / FILE_NAME).is_file():
         raise InputError(
             f"{folder} has no {FILE_NAME}",
@@ -116,15 +115,9 @@ def open_bundle(folder: Path, site: Path) -> Bundle:
     bundle = read_model(Bundle, folder / FILE_NAME)
     if bundle.cpu != host_cpu():
         raise InputError(f"{folder} was prepared on {bundle.cpu}, and this is {host_cpu()}")
-    for library, digest in bundle.libraries.items():
-        file = folder / library
-        if not re.fullmatch(r"(\w+/)+[\w.]+\.so", library):
-            raise InputError(f"{folder / FILE_NAME} names {library!r}, which is not a library")
-        if not file.is_file() or sha256_file(file) != digest:
-            raise InputError(f"{file} is missing or has changed", fix="Prepare the folder again.")
-        (site / library).parent.mkdir(parents=True, exist_ok=True)
-        link_or_copy(file, site / library)
-        # Without these, Python would prefer an engine that is installed.
-        for package in Path(library).parents[:-1]:
-            (site / package / "__init__.py").touch()
+    if tree_digest(folder / PACKAGES) != bundle.files:
+        raise InputError(
+            f"files in {folder / PACKAGES} are missing or have changed",
+            fix="Prepare the folder again.",
+        )
     return bundle

@@ -1,14 +1,31 @@
-"""Pairs a wheel's modules with those of the library whose host code will launch them."""
+"""Chooses the host code that launches a wheel's kernels on this CPU, and pairs their modules."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from archwright.binary.cubin import ptx_kernels, read_cubin
 from archwright.core.errors import ArchwrightError
-from archwright.lowering.modules import LibraryModule
+from archwright.core.machine import host_cpu
+from archwright.lowering.modules import BuiltWheel, LibraryModule
+from archwright.recipe.manifest import read_manifest
+from archwright.wheels.named import obtain, official_wheel
 
 _PRIVATE = re.compile(r"(\d+)(_GLOBAL__N_|_INTERNAL_)")
 """Begins the mangled name that nvcc gives a file's private scope. It differs between builds."""
+
+
+def host_wheel(wheel: BuiltWheel) -> Path:
+    """The wheel itself, or a like one for this CPU that lies beside it, or the official one."""
+    own = wheel.manifest
+    if own.cpu == host_cpu():
+        return wheel.path
+    release = wheel.path.name.partition("+")[0]
+    for path in sorted(wheel.path.parent.glob(f"{release}+*.sm12*_{host_cpu()}.whl")):
+        other = read_manifest(path)
+        if other and (other.all_patches, other.models) == (own.all_patches, own.models):
+            return path
+    return obtain(official_wheel(wheel.release, host_cpu()))
 
 
 def _private_scopes(name: str) -> Iterator[tuple[str, str]]:

@@ -24,7 +24,7 @@ from archwright.recipe.manifest import Manifest, require_manifest
 from archwright.recipe.model import Recipe
 from archwright.retarget.assembler import assembler_from
 from archwright.retarget.assembly import Ptx, assemble
-from archwright.store.kept_ptx import find_ptx
+from archwright.store.kept_ptx import find_ptx, has_ptx
 from archwright.store.pins import Sha256
 
 NO_PTX = "its PTX is not in this machine's cache"
@@ -90,6 +90,10 @@ class BuiltWheel:
 
     def is_compiled(self, library: str) -> bool:
         return self.manifest.binaries[library].origin == "compiled"
+
+    def came_without_ptx(self, module: LibraryModule) -> bool:
+        """Whether it is machine code that the official wheel had, and so cannot be lowered."""
+        return not self.is_compiled(module.library) and not has_ptx(module.machine_code())
 
     def modules(self, library: str) -> list[LibraryModule]:
         file = self._folder / library

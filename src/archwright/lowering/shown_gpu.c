@@ -1,14 +1,15 @@
 /* Preloaded, this shows a Hopper GPU as one of capability 12.x to torch, Triton and the engine.
  * cuBLAS and cuDNN ask the driver in other ways, so they see Hopper and run their code for it.
  *
- * The compiler's command line defines MAJOR, MINOR, MULTIPROCESSORS, THREADS, BLOCK_SHARED_BYTES,
- * SHARED_BYTES, MARK and MARK_OFFSET. No CUDA header is needed: a test compares the numbers below
- * with those of CUDA 13. */
+ * The compiler's command line defines NAME, MAJOR, MINOR, MULTIPROCESSORS, THREADS, SHARED_BYTES,
+ * BLOCK_SHARED_BYTES, MARK and MARK_OFFSET. No CUDA header is needed: a test compares the numbers
+ * below with those of CUDA 13. */
 #define _GNU_SOURCE
-#include <dlfcn.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <string.h>
+
+#include "real.h"
 
 enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801, DYNAMIC_SHARED_BYTES = 8 };
 enum { BYTES = 0, PACKED_FP4 = 13, PADDED_FP4 = 14, PADDED_FP6 = 15, MAX_RANK = 5 };
@@ -21,7 +22,6 @@ static const struct {
 };
 #define EACH_SHOWN(n) for (size_t n = 0; n < sizeof SHOWN / sizeof *SHOWN; n++)
 
-#define REAL(library, name) ((__typeof__(&name))dlsym(dlopen(library, RTLD_LAZY), #name))
 #define RUNTIME(name) REAL("libcudart.so.13", name)
 #define DRIVER(name) REAL("libcuda.so.1", name)
 
@@ -47,7 +47,20 @@ int cuDeviceGetAttribute(int *value, int attribute, int device) {
 int cudaGetDeviceProperties(char *properties, int device) {
   int error = RUNTIME(cudaGetDeviceProperties)(properties, device);
   EACH_SHOWN(n) if (!error) show(n, (int *)(properties + SHOWN[n].offset));
+  if (!error) strcpy(properties, NAME);
   return error;
+}
+
+int nvmlDeviceGetCudaComputeCapability(void *device, int *major, int *minor) {
+  *major = MAJOR;
+  *minor = MINOR;
+  return 0;
+}
+
+/* vLLM chooses its tuned configurations by the name. */
+int nvmlDeviceGetName(void *device, char *name, unsigned room) {
+  snprintf(name, room, "%s", NAME);
+  return 0;
 }
 
 int cudaFuncSetAttribute(const void *kernel, int attribute, int value) {

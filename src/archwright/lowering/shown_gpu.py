@@ -1,11 +1,9 @@
 """Compiles the library that shows a Hopper GPU as another."""
 
-import os
-import shutil
+import json
 from pathlib import Path
 
 from archwright.core import process
-from archwright.core.errors import ArchwrightError
 from archwright.gpu.hardware import Hardware
 from archwright.lowering.rules.tensor_maps import MARK, MARK_OFFSET
 
@@ -14,6 +12,7 @@ SOURCE = Path(__file__).with_suffix(".c")
 
 def definitions(hardware: Hardware) -> list[str]:
     values = {
+        "NAME": json.dumps(hardware.card.name),
         "MAJOR": hardware.gpu.capability[0],
         "MINOR": hardware.gpu.capability[1],
         "MULTIPROCESSORS": hardware.card.multiprocessors,
@@ -26,12 +25,9 @@ def definitions(hardware: Hardware) -> list[str]:
     return [f"-D{name}={value}" for name, value in values.items()]
 
 
-def compile_shown_gpu(hardware: Hardware, folder: Path) -> Path:
+def compile_shown_gpu(hardware: Hardware, folder: Path, compiler: Path | str = "cc") -> Path:
     """Write the library for LD_PRELOAD into `folder`."""
-    compiler = shutil.which(os.environ.get("CC") or "cc")
-    if not compiler:
-        raise ArchwrightError("there is no C compiler", fix="Install gcc, or name one in CC.")
     library = folder / "shown_gpu.so"
-    flags = ["-shared", "-fPIC", "-O2", *definitions(hardware)]
-    process.run([compiler, *flags, SOURCE, "-o", library, "-ldl"])
+    flags = ["-shared", "-fPIC", "-O2", "-Wl,-Bsymbolic", *definitions(hardware)]
+    process.run([compiler, *flags, *sorted(SOURCE.parent.glob("*.c")), "-o", library, "-ldl"])
     return library

@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 from archwright.engine.arguments import options_in
-from archwright.engine.quantizing import Quantization, describe, targets_for, ways_to_quantize
+from archwright.engine.quantizing import (
+    OPTION,
+    Quantization,
+    describe,
+    options_for,
+    ways_to_quantize,
+)
 from archwright.engine.settings import Proposal, ServerSettings
 from archwright.engine.speedups import Speedup, Speedups
 from archwright.engine.upstream import DRAFT
 from archwright.rehearse.report import Rehearsal
 from archwright.rehearse.trials import Trial, Trials
-
-_OPTION = "quantization-config"
 
 
 def has_draft(settings: ServerSettings) -> bool:
@@ -23,7 +27,7 @@ def make_fast(start: Trial, speedups: Speedups, trials: Trials) -> Trial:
     proposals = [proposal_for(way, start.settings) for way in ways]
     if ways:
         wanted.insert(0, Speedup("quantising at load", tuple(proposals)))
-    elif speedups.is_free("quantization") and speedups.is_free(_OPTION):
+    elif speedups.is_free("quantization") and speedups.is_free(OPTION):
         start = start.noting("--fast found no layer in 16 bits to quantise.")
     fast = trials.add(start, wanted)
     for way, proposal in zip(ways, proposals, strict=True):
@@ -37,7 +41,7 @@ def make_fast(start: Trial, speedups: Speedups, trials: Trials) -> Trial:
 
 def quantizations_for(default: Rehearsal, speedups: Speedups) -> list[Quantization]:
     """Empty if the user has chosen a quantisation."""
-    if not (speedups.is_free("quantization") and speedups.is_free(_OPTION)):
+    if not (speedups.is_free("quantization") and speedups.is_free(OPTION)):
         return []
     halved = speedups.is_free("kv-cache-dtype") and speedups.settings.request.facts.cache != "fp8"
     cache = default.prediction.reads.get("kv_cache", 0) if default.prediction and halved else 0
@@ -45,10 +49,7 @@ def quantizations_for(default: Rehearsal, speedups: Speedups) -> list[Quantizati
 
 
 def proposal_for(way: Quantization, settings: ServerSettings) -> Proposal:
-    """Without --quantization, vLLM would ignore the targets for a checkpoint that has none."""
-    method = {"quantization": "online"} if settings.request.facts.formats == {"none"} else {}
-    needed = {name: value for each in way.values() for name, value in each.options.items()}
-    options = method | {_OPTION: {"targets": targets_for(way)}} | needed
+    options = options_for(way, unquantized=settings.request.facts.formats == {"none"})
     return Proposal(options, f"--fast quantises {describe(way)}.", changes_answers=True)
 
 

@@ -1,6 +1,6 @@
 """The checks of each level, for one recipe on one GPU."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,6 +15,7 @@ from archwright.smoke.subject import Subject
 
 LEVELS = ("load", "kernels", "models", "serve")
 
+_EAGER_OPTIONS: dict[str, Any] = {"enforce-eager": True}
 _GB = 10**9
 _LIGHT = Cost(15, 2 * _GB)
 _EAGER = Cost(90, 5 * _GB)
@@ -41,6 +42,8 @@ class Planner:
     folder: Path
     caches: Path
     limit: float | None = None
+    real_gpu: Target | None = None
+    """The GPU that loads the modules, if it is only shown as `target`."""
 
     def checks(self, subject: Subject, real: RealModel | None) -> list[Check]:
         return [*self._kernels(subject), *self._models(), *self._servers(real)]
@@ -55,66 +58,78 @@ class Planner:
         environment = {key: value.replace("{caches}", caches) for key, value in variables.items()}
         return Check(name, probe, arguments, cost, self.limit or _LIMITS[cost], environment, why)
 
+    def _unfit(self, majors: tuple[int, ...]) -> str | None:
+        if not majors or self.target.gpu.capability[0] in majors:
+            return None
+        return "needs compute capability " + " or ".join(f"{n}.x" for n in majors)
+
     def _kernels(self, subject: Subject) -> Iterator[Check]:
         if rehearsed := [kernel for kernel in self.settings.kernels.values() if kernel.rehearse]:
             extensions = sorted({name for kernel in rehearsed for name in kernel.extensions})
             calls = {"cases": [kernel.case for kernel in rehearsed], "extensions": extensions}
             yield self._check("load/schemas", "operators:rehearse", _LIGHT, calls)
-        modules = {"modules": subject.modules(self.target)}
+        modules = {"modules": subject.modules(self.real_gpu or self.target)}
         yield self._check("kernels/modules", "modules:load_all", _LIGHT, modules)
         for name, kernel in self.settings.kernels.items():
-            why = None
-            if kernel.majors and self.target.gpu.capability[0] not in kernel.majors:
-                why = "needs compute capability " + " or ".join(f"{n}.x" for n in kernel.majors)
+            why = self._unfit(kernel.majors)
             if kernel.whole_build and not subject.is_whole_build:
                 why = "needs a wheel that was built from source, without --models"
             arguments = {"case": kernel.case, "extensions": kernel.extensions}
             cost = _NVCC if kernel.compiles else _LIGHT
             yield self._check(f"kernels/{name}", "operators:compare", cost, arguments, why)
 
-    def _arguments(self, name: str, *, pinned: bool = True) -> tuple[str, ...]:
-        return small_arguments(self.release, self.target, self.settings, name, pinned=pinned)
-
     def _start(
-        self, check: str, name: str, *extra: str, damage: str | None = None
+        self, check: str, name: str, options: Mapping[str, Any] | None, **spec: str
     ) -> dict[str, Any]:
+        """`options` win over the model's pins. With None, nothing is pinned."""
         model: SmallModel = self.settings.models[name]
         return {
-            "spec": {
-                "architecture": model.architecture,
-                "weights": model.weights,
-                "damage": damage,
-            },
+            "spec": {"architecture": model.architecture, "weights": model.weights, **spec},
             "folder": str(self.folder / check / "checkpoint"),
-            "arguments": [*self._arguments(name), *extra],
+            "arguments": small_arguments(self.release, self.target, self.settings, name, options),
         }
+
+    def _model(
+        self, name: str, mode: str, options: Mapping[str, Any], *, sound: bool, **spec: str
+    ) -> Check:
+        """A model that is not `sound` must differ from its reference."""
+        model, check = self.settings.models[name], f"models/{name}/{mode}"
+        arguments = self._start(check, name, options, **spec)
+        arguments["tolerance"] = model.tolerance
+        eager = _EAGER_OPTIONS.items() <= options.items()
+        if sound:
+            backends = expected_kernels(self.settings, name, arguments["arguments"])
+            arguments["backends"] = backends | ({} if eager else self.settings.compiled)
+        probe = "models:compare" if sound else "models:expect_mismatch"
+        cost = _EAGER if eager else _COMPILED
+        return self._check(check, probe, cost, arguments, self._unfit(model.majors))
 
     def _models(self) -> Iterator[Check]:
         for name, model in self.settings.models.items():
-            backends = expected_kernels(self.settings, name, self._arguments(name))
-            modes = (
-                ("eager", _EAGER, ("--enforce-eager",), backends),
-                ("compiled", _COMPILED, (), {**backends, **self.settings.compiled}),
-            )
-            for mode, cost, extra, expected in modes:
-                check = f"models/{name}/{mode}"
-                judged = {"tolerance": model.tolerance, "backends": expected}
-                arguments = {**self._start(check, name, *extra), **judged}
-                yield self._check(check, "models:compare", cost, arguments)
+            yield self._model(name, "eager", _EAGER_OPTIONS, sound=True)
+            yield self._model(name, "compiled", {}, sound=True)
             for part, tensor in model.damage.items():
-                check = f"models/{name}/damaged-{part}"
-                start = self._start(check, name, "--enforce-eager", damage=tensor)
-                arguments = {**start, "tolerance": model.tolerance}
-                yield self._check(check, "models:expect_mismatch", _EAGER, arguments)
+                yield self._model(
+                    name, f"damaged-{part}", _EAGER_OPTIONS, sound=False, damage=tensor
+                )
+            for flaw, known in model.flaws.items():
+                cured = _EAGER_OPTIONS | known.cure
+                yield self._model(name, f"{flaw}-cured", cured, sound=True, flaw=flaw)
+                yield self._model(name, f"{flaw}-uncured", _EAGER_OPTIONS, sound=False, flaw=flaw)
+
+    def _server(self, name: str, *, alone: bool) -> Check:
+        check = f"serve/{name}{'-alone' * alone}"
+        start = self._start(check, name, None if alone else {})
+        cost, why = (
+            _WHOLE_MACHINE if alone else _COMPILED,
+            self._unfit(self.settings.models[name].majors),
+        )
+        return self._check(check, "serving:small_model", cost, start, why)
 
     def _servers(self, real: RealModel | None) -> Iterator[Check]:
-        for name in (name for name, model in self.settings.models.items() if model.serve):
-            check = f"serve/{name}"
-            yield self._check(check, "serving:small_model", _COMPILED, self._start(check, name))
-        for name in (name for name, model in self.settings.models.items() if model.serve_alone):
-            check = f"serve/{name}-alone"
-            start = self._start(check, name) | {"arguments": self._arguments(name, pinned=False)}
-            yield self._check(check, "serving:small_model", _WHOLE_MACHINE, start)
+        models = self.settings.models.items()
+        yield from (self._server(name, alone=False) for name, model in models if model.serve)
+        yield from (self._server(name, alone=True) for name, model in models if model.serve_alone)
         if real:
             arguments = {"model": real.name, "arguments": real.arguments, "images": real.images}
             yield self._check(REAL_WEIGHTS, "serving:real_model", _WHOLE_MACHINE, arguments)

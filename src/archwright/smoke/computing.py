@@ -1,38 +1,43 @@
 """A smoke test of a wheel for 12.x on a Hopper GPU, with its kernels lowered."""
 
 import json
-import os
 import tempfile
 import time
 from dataclasses import replace
 from pathlib import Path
 
-from archwright.core import machine, progress
+from huggingface_hub import constants as hub
+
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.files import remove
+from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
-from archwright.core.text import listed
+from archwright.environment.find import cached_runtime, fits, known_runtimes
+from archwright.environment.layout import Runtime
+from archwright.environment.probing import socket_folder
 from archwright.gpu.arch import Arch, parse_arch
 from archwright.gpu.catalog import dotted
-from archwright.gpu.detect import InstalledGpu
-from archwright.gpu.hardware import Hardware
-from archwright.gpu.target import Target, choose_target, own_gpu
-from archwright.lowering import ptxas
-from archwright.lowering.bundle import FILE_NAME, Bundle, make_bundle, open_bundle
+from archwright.gpu.facts import facts
+from archwright.gpu.target import Target, choose_target, own_target
+from archwright.lowering.bundle import FILE_NAME, Bundle, make_bundle, read_bundle
+from archwright.lowering.environment import lower_at_first_use, mirror, show_as
+from archwright.lowering.host_code import host_wheel
 from archwright.lowering.modules import BuiltWheel
 from archwright.lowering.rewriting import HOPPER
-from archwright.lowering.shown_gpu import compile_shown_gpu
 from archwright.recipe.catalog import find_recipe
-from archwright.smoke.checks import LEVELS, Planner
+from archwright.smoke.checks import Planner
+from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
-from archwright.smoke.launcher import Check, Launcher
+from archwright.smoke.launcher import Launcher
 from archwright.smoke.report import Computed, Outcome, SmokeReport
-from archwright.smoke.run import EXTENSIONS, Options, memory_for_checks, new_log_folder, select
+from archwright.smoke.run import Options, new_log_folder, real_model, run_checks
 from archwright.smoke.settings import SmokeSettings, read_settings
-from archwright.smoke.subject import Subject, examine
+from archwright.smoke.subject import examine
 from archwright.store import cache
 from archwright.wheels.choose import WheelQuery, choose_wheel
-from archwright.wheels.named import obtain
+from archwright.wheels.named import obtain, official_wheel
+
+_LISTING = "hopper.json"
 
 
 def shown_target(name: str) -> Target:
@@ -45,9 +50,9 @@ def shown_target(name: str) -> Target:
     return target
 
 
-def require_hopper() -> InstalledGpu:
-    if gpu := own_gpu(HOPPER):
-        return gpu
+def require_hopper() -> Target:
+    if target := own_target(HOPPER):
+        return target
     raise ArchwrightError(
         "--as needs an H100 or H200, and this machine shows none, so nothing was tested",
         fix="With --prepare, the kernels are lowered here for a machine that has one.",
@@ -59,102 +64,84 @@ def _require_fit(wheel: str, arch: Arch, target: Target) -> None:
         raise InputError(f"{wheel} is for {arch}, which does not run on {target.gpu.name}")
 
 
-def _settings(arch: str, engine: str) -> SmokeSettings:
-    settings = read_settings(find_recipe(arch, engine))
-    if not settings.computed:
-        raise InputError(f"no check of vLLM {engine} can be computed on Hopper yet")
-    return settings
-
-
 def prepare(query: WheelQuery, target: Target, folder: Path, scheduler: Scheduler) -> Bundle:
-    """Lower the kernels that the checks launch, into `folder`. This needs no GPU."""
+    """Lower a wheel into `folder`. This needs no GPU."""
     if folder.is_dir() and any(folder.iterdir()) and not (folder / FILE_NAME).is_file():
         raise InputError(f"{folder} holds other files", fix="Name a new or empty folder.")
     wheel = obtain(choose_wheel(query, target))
     with tempfile.TemporaryDirectory(dir=cache.area("work"), prefix="lowering-") as scratch:
         built = BuiltWheel(wheel, Path(scratch))
         _require_fit(wheel.name, built.arch, target)
-        settings = _settings(built.manifest.arch, built.release)
-        wanted: dict[str, list[str]] = {}
-        for name, patterns in settings.computed.items():
-            for extension in settings.kernels[name].extensions:
-                wanted.setdefault(f"{extension.replace('.', '/')}.abi3.so", []).extend(patterns)
-        return make_bundle(built, wanted, folder, scheduler)
+        return make_bundle(built, host_wheel(built), folder, scheduler)
 
 
-def _chosen(names: list[str], possible: tuple[str, ...], options: Options) -> set[str]:
-    """Leave out what cannot be computed, unless a level or a pattern asks for nothing else."""
-    parts = [replace(options, only=[text]) for text in options.only]
-    if not parts and set(options.levels) != set(LEVELS):
-        parts = [replace(options, levels=[level]) for level in options.levels]
-    for asked in (select(names, part) for part in parts):
-        if asked.isdisjoint(possible):
-            raise InputError(
-                f"{listed(sorted(asked), 3)} cannot be computed on Hopper yet",
-                fix=f"Choose from: {', '.join(possible)}.",
-            )
-    return select(names, options).intersection(possible)
+def _locked_packages(python: Path | None, release: str) -> Runtime:
+    """Any environment of the release will do, since all of them have its locked packages."""
+    if not python:
+        known = (
+            each for each in known_runtimes(release=release) if each.record().cpu == host_cpu()
+        )
+        return next(known, None) or cached_runtime(official_wheel(release, host_cpu()))
+    runtime = Runtime(python.parent.parent)
+    if not (runtime.is_ours and fits(runtime, None, release)):
+        raise InputError(
+            f"{runtime.folder} is not an environment of vLLM {release} that archwright made",
+            fix="Leave out --python, or make one with `archwright install`.",
+        )
+    return runtime
 
 
-def _showing(hardware: Hardware, gpu: InstalledGpu, folder: Path) -> dict[str, str]:
-    """LD_PRELOAD cannot hold a path with a space, so the library is found by its name."""
-    library, variables = compile_shown_gpu(hardware, folder / "site"), engine_environment(gpu)
-    search = filter(None, (str(library.parent), variables.get("LD_LIBRARY_PATH")))
-    return variables | {
-        "LD_PRELOAD": library.name,
-        "LD_LIBRARY_PATH": os.pathsep.join(search),
-        "PYTHONPATH": str(folder / "site"),
+def _own_caches(settings: SmokeSettings, caches: Path, scratch: Path) -> dict[str, str]:
+    """Lowered code is cached under the names of code for 12.x, so no check may share a cache."""
+    places = {name: text for name, text in settings.isolation.items() if "{caches}" in text}
+    return {name: text.replace("{caches}", str(caches)) for name, text in places.items()} | {
+        "HOME": str(caches),
+        "XDG_CACHE_HOME": str(caches / ".cache"),
+        "TMPDIR": str(scratch),
+        "HF_HOME": hub.HF_HOME,
     }
+
+
+def _with_listing(outcome: Outcome, folder: Path) -> Outcome:
+    if not (file := folder / outcome.name / _LISTING).exists():
+        return outcome
+    return outcome.model_copy(update={"hopper_kernels": tuple(json.loads(file.read_text()))})
 
 
 def compute(
-    prepared: Path, target: Target, gpu: InstalledGpu, python: Path, options: Options
+    prepared: Path, target: Target, hopper: Target, python: Path | None, options: Options
 ) -> SmokeReport:
-    """Run the checks on `gpu` as `target`, with the torch and Triton of `python`."""
-    started, folder = time.monotonic(), new_log_folder()
-    bundle = open_bundle(prepared, folder / "site")
+    """Run the checks on `hopper` as `target`, with the locked packages of `python`."""
+    started, bundle, gpu = time.monotonic(), read_bundle(prepared), hopper.installed
+    assert gpu
     _require_fit(bundle.wheel, parse_arch(bundle.arch), target)
-    settings, hardware = _settings(bundle.arch, bundle.engine), target.hardware
-    planner = Planner(settings, bundle.engine, target, folder, folder / "caches", options.limit)
-    checks = planner.checks(Subject({}, folder, ()), None)
-    names, possible = [EXTENSIONS, *(check.name for check in checks)], settings.computed_checks
-    chosen = _chosen(names, possible, options)
-    launcher = Launcher(python, folder, _showing(hardware, gpu, folder))
-    launcher.prepare()
-    versions = examine(launcher, "torch", ("triton",)).versions
-    common = {
-        "capability": target.gpu.capability,
-        "ptxas": str(ptxas.write_script(folder / "ptxas")),
-        "bundle": str(prepared.absolute() / FILE_NAME),
-    }
-
-    def listing(name: str) -> Path:
-        return folder / name / "hopper.json"
-
-    def lowered(check: Check) -> Check:
-        arguments = {**check.arguments, **common, "output": str(listing(check.name))}
-        return replace(check, probe="lowered:compare", arguments=arguments)
-
-    outcomes = {
-        name: Outcome(
-            name=name,
-            status="unselected",
-            summary="" if name in possible else "cannot be computed on Hopper yet",
-        )
-        for name in names
-    }
-    wanted = [lowered(check) for check in checks if check.name in chosen]
-    progress.note(f"logs: {folder}")
-    jobs, memory = options.jobs or machine.usable_cores(), options.memory or memory_for_checks(gpu)
+    file, base = find_recipe(bundle.arch, bundle.engine), _locked_packages(python, bundle.engine)
+    # With the newest driver an official wheel needs no cure for its PTX, and ours needs none.
+    newest = replace(target, driver=facts().drivers[-1])
+    settings = read_settings(file)
+    real, folder = (
+        real_model(Tested(file, newest, base.python), settings, options),
+        new_log_folder(),
+    )
+    caches = folder / "caches"
     try:
-        with progress.step(f"Computing {len(wanted)} checks as {hardware.card.name} on {gpu.name}"):
-            for name, outcome in launcher.run_all(wanted, jobs, memory).items():
-                own = json.loads(listing(name).read_text()) if listing(name).exists() else ()
-                outcomes[name] = outcome.model_copy(update={"hopper_kernels": tuple(own) or None})
+        with socket_folder() as scratch:
+            runtime, variables = mirror(base, prepared, folder / "env"), engine_environment(gpu)
+            variables |= show_as(target, runtime, variables) | _own_caches(
+                settings, caches, scratch
+            )
+            variables |= lower_at_first_use(runtime, base, folder / "code", bundle.kernels)
+            launcher = Launcher(runtime.python, folder, variables)
+            launcher.prepare()
+            subject = examine(launcher, file.recipe.package, settings.packages)
+            planner = Planner(
+                settings, bundle.engine, target, folder, caches, options.limit, hopper
+            )
+            outcomes = run_checks(
+                launcher, file.recipe, planner.checks(subject, real), options, gpu
+            )
     finally:
-        remove(folder / "caches")
-        for library in bundle.libraries:
-            remove(folder / "site" / library)
+        remove(folder / "env")
     return SmokeReport(
         recipe=bundle.recipe,
         gpu=gpu.name,
@@ -162,13 +149,10 @@ def compute(
         driver=gpu.driver,
         wheel=bundle.wheel,
         wheel_sha256=bundle.wheel_sha256,
-        versions=versions,
+        versions=subject.versions,
         seconds=round(time.monotonic() - started, 1),
         computed=Computed(
-            gpu=hardware.card.name,
-            host_code=bundle.host_code,
-            checks=possible,
-            modules=bundle.modules,
+            gpu=target.hardware.card.name, host_code=bundle.host_code, modules=bundle.modules
         ),
-        checks=tuple(outcomes.values()),
+        checks=tuple(_with_listing(outcome, folder) for outcome in outcomes),
     )

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from archwright.core import progress
 from archwright.core.errors import InputError
-from archwright.gpu.arch import parse_arch
+from archwright.gpu.catalog import dotted
 from archwright.gpu.target import choose_target
 from archwright.recipe.catalog import all_recipes
 from archwright.recipe.loading import RecipeFile, load_recipe
@@ -28,9 +28,6 @@ def import_reports(paths: Sequence[Path], recipe: Path | None = None) -> SmokeRe
             "name its file with --recipe"
         )
         needed = ["recipe/checks"]
-    if report.computed:
-        computed = report.computed.model_copy(update={"checks": tuple(needed)})
-        report = report.model_copy(update={"computed": computed})
     for name in needed:
         if name not in outcomes or outcomes[name].status == "inapplicable":
             outcomes[name] = Outcome(name=name, status="unselected", summary="not in the reports")
@@ -49,11 +46,11 @@ def _recipe_of(report: SmokeReport, path: Path | None) -> RecipeFile | None:
 
 def _needed_checks(file: RecipeFile, report: SmokeReport) -> list[str]:
     if report.computed:
-        return list(read_settings(file).computed_checks) or ["recipe/checks"]
-    capability = parse_arch(report.capability).capability
-    if not file.recipe.target.runs_on(capability):
-        raise InputError(f"{report.recipe} does not run on {report.gpu} ({report.capability})")
-    target = choose_target(arch=report.capability, driver=report.driver)
+        name, target = report.computed.gpu, choose_target(report.computed.gpu)
+    else:
+        name, target = report.gpu, choose_target(arch=report.capability, driver=report.driver)
+    if not file.recipe.target.runs_on(capability := target.gpu.capability):
+        raise InputError(f"{report.recipe} does not run on {name} ({dotted(capability)})")
     planner = Planner(read_settings(file), file.recipe.engine, target, Path(), Path())
     checks = planner.checks(Subject(report.versions, Path(), ()), None)
     return [EXTENSIONS, *(check.name for check in checks if not check.inapplicable)]

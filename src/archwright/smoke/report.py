@@ -52,8 +52,6 @@ class Computed(Model):
     gpu: str
     host_code: str
     """The wheel whose host code launched them."""
-    checks: tuple[str, ...]
-    """All that can be computed."""
     modules: tuple[ModuleRecord, ...]
 
 
@@ -80,9 +78,13 @@ class SmokeReport(Model):
         return bool(self.count("passed")) and not self.count("failed", "skipped")
 
     @property
+    def all_passed(self) -> bool:
+        return self.ok and not self.count("unselected")
+
+    @property
     def complete(self) -> bool:
-        """Every check for this GPU passed."""
-        return self.ok and not self.count("unselected") and not self.computed
+        """Every check for this GPU ran on it, and passed."""
+        return self.all_passed and not self.computed
 
     @property
     def tally(self) -> str:
@@ -173,28 +175,13 @@ def record(report: SmokeReport) -> bool:
 
     Real weights alone do not count against a wheel: a wrong name or a download can fail them.
     """
-    if report.computed:
-        return _record_computed(report, report.computed)
     failed = {check.name for check in report.checks if check.status == "failed"} - {REAL_WEIGHTS}
-    if not report.wheel_sha256 or not (report.complete or failed):
+    if not report.wheel_sha256 or not (report.all_passed or failed):
         return False
-    on = f"{report.gpu}, driver {report.driver}"
-    proof = evidence.Proof(stage="run", ok=report.complete, on=on, detail=f"smoke: {report.tally}")
-    evidence.record(report.wheel_sha256, proof)
-    return True
-
-
-def _record_computed(report: SmokeReport, computed: Computed) -> bool:
-    passed = [check.name for check in report.checks if check.status == "passed"]
-    whole = report.ok and set(computed.checks) <= set(passed)
-    if not report.wheel_sha256 or not (whole or report.count("failed")):
-        return False
-    names = ", ".join(name.partition("/")[2] for name in passed) or "none"
-    proof = evidence.Proof(
-        stage="computed",
-        ok=whole,
-        on=f"{report.gpu} as {computed.gpu}, some kernels only",
-        detail=f"smoke: {report.tally}. Passed: {names}. Host code: {computed.host_code}",
-    )
+    on, detail = f"{report.gpu}, driver {report.driver}", f"smoke: {report.tally}"
+    proof = evidence.Proof(stage="run", ok=report.all_passed, on=on, detail=detail)
+    if computed := report.computed:
+        on, detail = f"{report.gpu} as {computed.gpu}", f"{detail}. Host code: {computed.host_code}"
+        proof = evidence.Proof(stage="computed", ok=report.all_passed, on=on, detail=detail)
     evidence.record(report.wheel_sha256, proof)
     return True

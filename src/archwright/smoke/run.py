@@ -19,7 +19,7 @@ from archwright.rehearse.served import settings_as_served
 from archwright.smoke.checks import LEVELS, Planner, RealModel
 from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
-from archwright.smoke.launcher import Launcher, outcome_of
+from archwright.smoke.launcher import Check, Launcher, outcome_of
 from archwright.smoke.report import REAL_WEIGHTS, Outcome, SmokeReport
 from archwright.smoke.settings import SmokeSettings, read_settings
 from archwright.smoke.subject import examine, identify
@@ -58,8 +58,10 @@ def select(names: list[str], options: Options) -> set[str]:
     return chosen
 
 
-def _real_model(tested: Tested, settings: SmokeSettings, options: Options) -> RealModel:
-    request = read_request([options.model or "", *options.arguments])
+def real_model(tested: Tested, settings: SmokeSettings, options: Options) -> RealModel | None:
+    if options.model is None:
+        return None
+    request = read_request([options.model, *options.arguments])
     release, files = tested.recipe_file.recipe.engine, request.files
     chosen = settings_as_served(request, tested.runtime, release, tested.target)
     name = str(files.folder.resolve()) if files and not files.repository else request.model
@@ -79,7 +81,7 @@ def _load(launcher: Launcher, recipe: Recipe, limit: float) -> Outcome:
     return outcome_of(EXTENSIONS, loaded.ok, summary, time.monotonic() - started, log)
 
 
-def memory_for_checks(gpu: InstalledGpu) -> int:
+def _usable_memory(gpu: InstalledGpu) -> int:
     """Each check's cost stands for the host and for the GPU, which on GB10 are one memory."""
     host = machine.usable_memory()
     return int(min(0.8 * host, 2 * gpu.memory_bytes) if gpu.memory_bytes else 0.7 * host)
@@ -90,44 +92,47 @@ def new_log_folder() -> Path:
     return Path(tempfile.mkdtemp(prefix=prefix, dir=cache.area("logs")))
 
 
-def smoke(tested: Tested, options: Options) -> SmokeReport:
-    started, python, gpu = time.monotonic(), tested.python, tested.target.installed
-    assert gpu
-    recipe, settings = tested.recipe_file.recipe, read_settings(tested.recipe_file)
-    real = None if options.model is None else _real_model(tested, settings, options)
-    folder = new_log_folder()
-    launcher = Launcher(python, folder, engine_environment(gpu))
-    launcher.prepare()
-    subject = examine(launcher, recipe.package, settings.packages)
-    wheel_name, wheel_hash = identify(subject, python, tested.wheel)
-    caches = (options.caches or folder / "caches").absolute()
-    planner = Planner(settings, recipe.engine, tested.target, folder, caches, options.limit)
-    checks = planner.checks(subject, real)
+def run_checks(
+    launcher: Launcher, recipe: Recipe, checks: Sequence[Check], options: Options, gpu: InstalledGpu
+) -> tuple[Outcome, ...]:
+    """Load the engine, and then run those of `checks` that the options select."""
     names = [EXTENSIONS, *(check.name for check in checks)]
     chosen = select(names, options)
-    if real and REAL_WEIGHTS not in chosen:
+    if REAL_WEIGHTS in names and REAL_WEIGHTS not in chosen:
         raise InputError(f"--model is for the check {REAL_WEIGHTS}, which is not selected")
     outcomes = {name: Outcome(name=name, status="unselected") for name in names}
     for check in checks:
         if why := check.inapplicable:
             outcomes[check.name] = Outcome(name=check.name, status="inapplicable", summary=why)
     wanted = [check for check in checks if check.name in chosen and not check.inapplicable]
-    progress.note(f"logs: {folder}")
+    progress.note(f"logs: {launcher.folder}")
     if EXTENSIONS in chosen:
         outcomes[EXTENSIONS] = _load(launcher, recipe, options.limit or _LOAD_SECONDS)
     if outcomes[EXTENSIONS].status == "failed":
         for name in (check.name for check in wanted):
             outcomes[name] = Outcome(name=name, status="skipped", summary="the engine did not load")
     elif wanted:
-        jobs, memory = (
-            options.jobs or machine.usable_cores(),
-            options.memory or memory_for_checks(gpu),
-        )
+        jobs = options.jobs or machine.usable_cores()
         try:
             with progress.step(f"Running {len(wanted)} checks on {gpu.name}"):
-                outcomes.update(launcher.run_all(wanted, jobs, memory))
+                outcomes |= launcher.run_all(wanted, jobs, options.memory or _usable_memory(gpu))
         finally:
-            remove(folder / "caches")
+            remove(launcher.folder / "caches")
+    return tuple(outcomes.values())
+
+
+def smoke(tested: Tested, options: Options) -> SmokeReport:
+    started, python, gpu = time.monotonic(), tested.python, tested.target.installed
+    assert gpu
+    recipe, settings = tested.recipe_file.recipe, read_settings(tested.recipe_file)
+    real, folder = real_model(tested, settings, options), new_log_folder()
+    launcher = Launcher(python, folder, engine_environment(gpu))
+    launcher.prepare()
+    subject = examine(launcher, recipe.package, settings.packages)
+    wheel_name, wheel_hash = identify(subject, python, tested.wheel)
+    caches = (options.caches or folder / "caches").absolute()
+    planner = Planner(settings, recipe.engine, tested.target, folder, caches, options.limit)
+    outcomes = run_checks(launcher, recipe, planner.checks(subject, real), options, gpu)
     return SmokeReport(
         recipe=recipe.name,
         gpu=gpu.name,
@@ -137,5 +142,5 @@ def smoke(tested: Tested, options: Options) -> SmokeReport:
         wheel_sha256=wheel_hash,
         versions=subject.versions,
         seconds=round(time.monotonic() - started, 1),
-        checks=tuple(outcomes.values()),
+        checks=outcomes,
     )

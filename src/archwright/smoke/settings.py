@@ -3,10 +3,11 @@
 import re
 from typing import Annotated, Any, Literal
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field
 
 from archwright.core.errors import InputError
 from archwright.core.models import Model
+from archwright.engine.speed_rules import LayerKind
 from archwright.recipe.catalog import read_release_data
 from archwright.recipe.loading import RecipeFile
 from archwright.recipe.model import Name
@@ -38,11 +39,22 @@ class KernelCheck(Model):
     """It runs nvcc, so it needs the time and memory of a model."""
 
 
+class Flaw(Model):
+    """A flaw of published checkpoints, for which the pinned backend gives wrong answers."""
+
+    cure: dict[str, Any]
+    """The options that `serve` finds for it."""
+
+
 class SmallModel(Model):
     architecture: str
-    weights: Literal["bf16", "mxfp4", "block-fp8"] = "bf16"
-    settings: Name
-    """Which of the recipe's serving settings it starts from."""
+    weights: Literal["bf16", "mxfp4", "block-fp8", "nvfp4"] = "bf16"
+    settings: Name | None = None
+    """Which of the recipe's serving settings it starts from; by default, those for any model."""
+    majors: tuple[int, ...] = ()
+    """The major compute capabilities that have its backends; empty for all."""
+    fast: dict[LayerKind, Name] = Field(default_factory=dict)
+    """Quantise these kinds of layer at load, each to one of the formats of --fast."""
     pins: dict[str, Any] = Field(default_factory=dict)
     """Options that make every GPU run the same backends."""
     pins_on: dict[str, dict[str, Any]] = Field(default_factory=dict)
@@ -51,6 +63,10 @@ class SmallModel(Model):
     """For the mean distance from transformers' log-probabilities."""
     damage: dict[Name, str] = Field(default_factory=dict)
     """Checks that the comparison can fail: a name, and the tensor to damage."""
+    flaws: dict[Name, Flaw] = Field(default_factory=dict)
+    """By the name of a function in probes/flaws.py."""
+    kernels: dict[str, Pattern] = Field(default_factory=dict)
+    """What must run besides the pinned backends."""
     serve: bool = False
     serve_alone: bool = False
     """Also serve it as `archwright serve` would: no pins, and a cache sized by profiling."""
@@ -84,18 +100,6 @@ class SmokeSettings(Model):
     backends: tuple[Backend, ...]
     compiled: dict[str, Pattern]
     """What must also run when the engine is not eager."""
-    computed: dict[Name, tuple[Pattern, ...]] = Field(default_factory=dict)
-    """Those of `kernels` that `--as` runs, with patterns for the wheel's kernels they launch."""
-
-    @property
-    def computed_checks(self) -> tuple[str, ...]:
-        return tuple(f"kernels/{name}" for name in self.computed)
-
-    @model_validator(mode="after")
-    def _computes_known_kernels(self) -> "SmokeSettings":
-        if unknown := sorted(self.computed.keys() - self.kernels.keys()):
-            raise ValueError(f"computed.{unknown[0]} is not one of the kernels")
-        return self
 
 
 def read_settings(recipe_file: RecipeFile) -> SmokeSettings:

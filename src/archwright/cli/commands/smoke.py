@@ -71,7 +71,8 @@ def _show(report: SmokeReport) -> None:
     verdict = "passed" if report.complete else "passed in part" if report.ok else "FAILED"
     if report.computed:
         computed_smoke.show(report, report.computed)
-        verdict = "computed in part, not run" if report.ok else verdict
+        if report.ok:
+            verdict = "computed, not run" if report.all_passed else "computed in part, not run"
     say(f"\n{verdict}: {report.tally}, in {duration(report.seconds)}")
 
 

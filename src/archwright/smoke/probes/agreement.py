@@ -10,6 +10,7 @@ from .verdict import require
 
 WORST_FACTOR = 6
 """How far one position may be beyond the tolerance, which holds for the mean of each part."""
+_PLANTED_DRAFTS = 2
 
 
 @dataclass
@@ -17,6 +18,8 @@ class Agreement:
     """Distances between two models' log-probabilities, by part, such as `image decode`."""
 
     parts: dict[str, list[float]] = field(default_factory=dict)
+    drafts: tuple[int, int] | None = None
+    """The tokens that were accepted and drafted. A draft head knows the planted reply."""
 
     def add(self, part: str, actual: Sequence[float], expected: Sequence[float]) -> None:
         """One position: the log-probabilities that each model gives the same tokens."""
@@ -25,16 +28,21 @@ class Agreement:
 
     def faults(self, tolerance: float) -> list[str]:
         require(self.parts, "the engine returned no log-probabilities")
-        return [
+        unused = self.drafts and self.drafts[0] < _PLANTED_DRAFTS
+        return [self._acceptance()] * bool(unused) + [
             f"{part} is off by {fmean(each):.3f} on average and {max(each):.3f} at worst"
             for part, each in self.parts.items()
             if fmean(each) > tolerance or max(each) > WORST_FACTOR * tolerance
         ]
 
+    def _acceptance(self) -> str:
+        return "{} of {} drafted tokens were accepted".format(*self.drafts) if self.drafts else ""
+
     def __str__(self) -> str:
         positions = sum(map(len, self.parts.values()))
         mean, worst = max(map(fmean, self.parts.values())), max(map(max, self.parts.values()))
-        return f"{positions} positions within {mean:.3f} of transformers (worst {worst:.3f})"
+        text = f"{positions} positions within {mean:.3f} of transformers (worst {worst:.3f})"
+        return "; ".join(filter(None, (text, self._acceptance())))
 
 
 def check_draws(

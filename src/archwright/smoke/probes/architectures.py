@@ -24,6 +24,18 @@ _QWEN_TEMPLATE = (
 )
 REPLY = "OK"
 """What a small checkpoint answers in every chat."""
+_QWEN_REPLY = f"\n{REPLY}<|im_end|>"
+_QWEN_TEXT: dict[str, Any] = {
+    "vocab_size": QWEN_VOCABULARY,
+    "hidden_size": 512,
+    "intermediate_size": 768,
+    "num_hidden_layers": 3,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "tie_word_embeddings": False,
+    "bos_token_id": _QWEN_TOKENS["<|endoftext|>"],
+    "eos_token_id": _QWEN_TOKENS["<|im_end|>"],
+}
 
 
 @dataclass(frozen=True)
@@ -70,28 +82,53 @@ def gpt_oss(folder: Path) -> Architecture:
     return Architecture(config, transformers.GptOssForCausalLM, reply)
 
 
+def _qwen_tokenizer() -> Any:
+    tokenizer = _tokenizer(QWEN_VOCABULARY, _QWEN_TOKENS, "<|im_end|>")
+    tokenizer.chat_template = _QWEN_TEMPLATE
+    return tokenizer
+
+
+def _qwen_text(folder: Path, name: str, config_class: Any, **sizes: Any) -> Architecture:
+    config = config_class(**_QWEN_TEXT | {"num_hidden_layers": 2, "head_dim": 128} | sizes)
+    (tokenizer := _qwen_tokenizer()).save_pretrained(folder)
+    model_class = getattr(transformers, f"{name}ForCausalLM")
+    return Architecture(config, model_class, tokenizer.encode(_QWEN_REPLY))
+
+
+def qwen3(folder: Path) -> Architecture:
+    return _qwen_text(folder, "Qwen3", transformers.Qwen3Config)
+
+
+def qwen3_moe(folder: Path) -> Architecture:
+    experts = {"num_experts": 8, "num_experts_per_tok": 4, "moe_intermediate_size": 256}
+    return _qwen_text(
+        folder, "Qwen3Moe", transformers.Qwen3MoeConfig, norm_topk_prob=True, **experts
+    )
+
+
+def qwen3_5(folder: Path) -> Architecture:
+    """A hybrid: one recurrent layer, one of attention, and a draft head."""
+    return _qwen_text(
+        folder,
+        "Qwen3_5",
+        transformers.Qwen3_5TextConfig,
+        layer_types=["linear_attention", "full_attention"],
+        linear_num_key_heads=2,
+        linear_num_value_heads=4,
+        mtp_num_hidden_layers=1,
+    )
+
+
 def _qwen(
     folder: Path, name: str, text: dict[str, Any], vision: dict[str, Any], patch: int
 ) -> Architecture:
-    width = 512
     config = getattr(transformers, f"{name}Config")(
-        text_config={
-            "vocab_size": QWEN_VOCABULARY,
-            "hidden_size": width,
-            "intermediate_size": 768,
-            "num_hidden_layers": 3,
-            "num_attention_heads": 4,
-            "num_key_value_heads": 2,
-            "tie_word_embeddings": False,
-            "bos_token_id": _QWEN_TOKENS["<|endoftext|>"],
-            "eos_token_id": _QWEN_TOKENS["<|im_end|>"],
-            **text,
-        },
+        text_config=_QWEN_TEXT | text,
         vision_config={
             "depth": 3,
             "num_heads": 4,
             "intermediate_size": 512,
-            "out_hidden_size": width,
+            "out_hidden_size": _QWEN_TEXT["hidden_size"],
             "patch_size": patch,
             **vision,
         },
@@ -100,8 +137,7 @@ def _qwen(
         vision_start_token_id=_QWEN_TOKENS["<|vision_start|>"],
         vision_end_token_id=_QWEN_TOKENS["<|vision_end|>"],
     )
-    tokenizer = _tokenizer(QWEN_VOCABULARY, _QWEN_TOKENS, "<|im_end|>")
-    tokenizer.chat_template = _QWEN_TEMPLATE
+    tokenizer = _qwen_tokenizer()
     pixels = {"patch_size": patch, "size": {"shortest_edge": 64 * 64, "longest_edge": 448 * 448}}
     third = name.startswith("Qwen3")
     video = transformers.Qwen3VLVideoProcessor if third else transformers.Qwen2VLVideoProcessor
@@ -113,7 +149,7 @@ def _qwen(
     )
     processor.save_pretrained(folder)
     model_class = getattr(transformers, f"{name}ForConditionalGeneration")
-    return Architecture(config, model_class, tokenizer.encode(f"\n{REPLY}<|im_end|>"), processor)
+    return Architecture(config, model_class, tokenizer.encode(_QWEN_REPLY), processor)
 
 
 def _qwen3(folder: Path, name: str, vision_head: int, **text: Any) -> Architecture:

@@ -10,19 +10,19 @@ import torch
 from safetensors.torch import save_file
 from torch import Tensor
 
-from . import architectures, numerics
+from . import architectures, flaws, formats
+from .formats import EXPERTS, Weights
 from .verdict import require
 
-Weights = dict[str, Tensor]
-_EXPERTS = ("experts.gate_up_proj", "experts.down_proj")
 
-
-class Spec(TypedDict):
+class Spec(TypedDict, total=False):
     architecture: str
     """A function of `architectures`."""
     weights: str
-    """`bf16`, `mxfp4` or `block-fp8`."""
-    damage: str | None
+    """`bf16`, or a function of `formats`."""
+    flaw: str
+    """A function of `flaws`."""
+    damage: str
     """The end of one tensor's name. Its rows are saved out of order; the reference stays whole."""
 
 
@@ -31,6 +31,8 @@ class Checkpoint:
     folder: Path
     reference: Any
     processor: Any
+    reply: list[int]
+    drafts: bool
 
 
 def _random(name: str, shape: torch.Size) -> Tensor:
@@ -38,11 +40,13 @@ def _random(name: str, shape: torch.Size) -> Tensor:
     noise = torch.randn(shape)
     if name.endswith(("embed_tokens.weight", "pos_embed.weight", "sinks")):
         return noise
+    if name.endswith("A_log"):
+        return noise - 3  # A recurrent state then remembers some twenty tokens.
     if name.endswith("bias"):
         return noise * 0.1
     if len(shape) == 1:
         return 1 + noise * 0.1
-    inputs = shape[-1] if name.endswith(_EXPERTS) else shape[1:].numel()
+    inputs = shape[-1] if name.endswith(EXPERTS) else shape[1:].numel()
     # A sharp router gives its last choice little weight: rounding may then swap it harmlessly.
     gain = 3 if name.endswith(("router.weight", "mlp.gate.weight")) else 1
     return noise.mul_(gain / inputs**0.5)
@@ -59,38 +63,19 @@ def _plant_reply(weights: Weights, reply: list[int]) -> None:
         )
 
 
-def _mxfp4(weights: Weights) -> tuple[Weights, dict[str, Any]]:
-    saved = dict(weights)
-    for name in [name for name in weights if name.endswith(_EXPERTS)]:
-        count, inputs, outputs = saved.pop(name).shape
-        packed, scales = numerics.random_mxfp4(count, outputs, inputs)
-        saved[f"{name}_blocks"], saved[f"{name}_scales"] = packed.unflatten(-1, (-1, 16)), scales
-        weights[name] = numerics.from_mxfp4(packed, scales).mT
-    plain = [
-        "model.layers.*.self_attn",
-        "model.layers.*.mlp.router",
-        "model.embed_tokens",
-        "lm_head",
-    ]
-    return saved, {"quant_method": "mxfp4", "modules_to_not_convert": plain}
-
-
-def _block_fp8(weights: Weights) -> tuple[Weights, dict[str, Any]]:
-    saved, plain = dict(weights), []
-    for name, value in list(weights.items()):
-        if "language_model" in name and name.endswith(("_proj.weight", *_EXPERTS)):
-            pair = numerics.to_block_fp8(value)
-            weights[name] = numerics.from_block_fp8(*pair)
-            stored = [part.mT if name.endswith(_EXPERTS) else part for part in pair]
-            saved[name], saved[f"{name}_scale_inv"] = stored
-        elif value.dim() == 2:
-            plain.append(name.removesuffix(".weight"))
-    return saved, {
-        "quant_method": "fp8",
-        "activation_scheme": "dynamic",
-        "weight_block_size": [numerics.BLOCK, numerics.BLOCK],
-        "ignored_layers": plain,
+def _draft_head(weights: Weights) -> Weights:
+    """One more layer like the last. It mostly passes on the embedding, so it knows the reply."""
+    last = max(name.split(".")[2] for name in weights if name.startswith("model.layers."))
+    head = {
+        name.replace(f"model.layers.{last}.", "mtp.layers.0."): value.clone()
+        for name, value in weights.items()
+        if name.startswith(f"model.layers.{last}.")
     }
+    norm = weights["model.norm.weight"]
+    for name in ("norm", "pre_fc_norm_embedding", "pre_fc_norm_hidden"):
+        head[f"mtp.{name}.weight"] = norm.clone()
+    hidden = _random("fc", torch.Size([len(norm)] * 2))
+    return head | {"mtp.fc.weight": torch.cat([4 * torch.eye(len(norm)), hidden], 1).bfloat16()}
 
 
 def make(spec: Spec, folder: Path) -> Checkpoint:
@@ -101,18 +86,25 @@ def make(spec: Spec, folder: Path) -> Checkpoint:
     torch.manual_seed(0)
     shapes = {name: value.shape for name, value in sorted(reference.state_dict().items())}
     weights = {name: _random(name, shape).bfloat16() for name, shape in shapes.items()}
+    for name, layer in reference.named_modules():
+        if "Norm" in type(layer).__name__ and not layer.weight.any():
+            weights[f"{name}.weight"] -= 1  # Such a norm adds 1 to its weights.
     _plant_reply(weights, architecture.reply)
-    saved = dict(weights)
+    saved = formats.split_experts(weights) if config.model_type == "qwen3_moe" else dict(weights)
     if spec["weights"] != "bf16":
-        quantize = {"mxfp4": _mxfp4, "block-fp8": _block_fp8}[spec["weights"]]
+        quantize = getattr(formats, spec["weights"].replace("-", "_"))
         saved, config.quantization_config = quantize(weights)
+    if drafts := hasattr(config, "mtp_num_hidden_layers"):
+        saved |= _draft_head(weights)
     reference.load_state_dict(weights)
-    if damage := spec["damage"]:
+    if flaw := spec.get("flaw"):
+        getattr(flaws, flaw.replace("-", "_"))(saved)
+    if damage := spec.get("damage"):
         names = [name for name in saved if name.endswith(damage)]
         require(len(names) == 1, f"{len(names)} tensors end in {damage!r}; one must")
-        saved[names[0]] = saved[names[0]].roll(1, dims=0)
+        saved[names[0]] = torch.cat([saved[names[0]][-1:], saved[names[0]][:-1]])
     config.architectures, config.dtype = [architecture.model_class.__name__], "bfloat16"
     config.save_pretrained(folder)
-    tensors = {name: value.contiguous() for name, value in saved.items()}
+    tensors = {name: value.contiguous().clone() for name, value in saved.items()}
     save_file(tensors, folder / "model.safetensors", metadata={"format": "pt"})
-    return Checkpoint(folder, reference, architecture.processor)
+    return Checkpoint(folder, reference, architecture.processor, architecture.reply, drafts)

@@ -1,7 +1,6 @@
 """Runs a small checkpoint in vLLM, and holds it against float32 transformers on the CPU."""
 
 import io
-import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,11 +12,13 @@ from . import checkpoints, picture
 from .agreement import Agreement, check_draws, check_kernels
 from .checkpoints import Checkpoint, Spec
 from .verdict import require
+from .watching import watching
 
 STEPS = 12
 TOP = 20
 _TEXT_LENGTHS = (5, 70, 200)
 """The last is longer than gpt-oss's sliding window."""
+_DRAFT_COUNTS = ("draft", "accepted")
 _IMAGE_PROMPT = "<|im_start|>user <|vision_start|><|image_pad|><|vision_end|>What is this?"
 
 
@@ -38,6 +39,9 @@ def prompts_for(checkpoint: Checkpoint) -> list[Prompt]:
         prompts.append(
             Prompt("text", {"prompt_token_ids": tokens[0].tolist()}, {"input_ids": tokens})
         )
+    if checkpoint.drafts:
+        tokens = torch.tensor([[*range(300, 320), checkpoint.reply[0]]])
+        prompts += [Prompt("text", {"prompt_token_ids": tokens[0].tolist()}, {"input_ids": tokens})]
     for colour in picture.COLOURS if checkpoint.processor else ():
         image = Image.open(io.BytesIO(picture.disc_png(colour))).convert("RGB")
         inputs = checkpoint.processor(text=[_IMAGE_PROMPT], images=[image], return_tensors="pt")
@@ -97,6 +101,10 @@ def _measure(engine: Any, checkpoint: Checkpoint) -> Agreement:
             phase = "prefill" if position < len(output.prompt_token_ids) else "decode"
             actual = [entry.logprob for entry in step.values()]
             agreement.add(f"{prompt.kind} {phase}", actual, row[list(step)].tolist())
+    if checkpoint.drafts:
+        counts = {each.name: getattr(each, "value", 0) for each in engine.get_metrics()}
+        drafted, accepted = (counts[f"vllm:spec_decode_num_{k}_tokens"] for k in _DRAFT_COUNTS)
+        agreement.drafts = accepted, drafted
     return agreement
 
 
@@ -128,13 +136,10 @@ def compare(
 ) -> str:
     checkpoint = checkpoints.make(spec, Path(folder))
     engine = _start(checkpoint.folder, arguments)
-    with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CUDA]) as profile:
+    with watching() as ran:
         agreement = _measure(engine, checkpoint)
-        _sample(engine, checkpoint)
-        torch.cuda.synchronize()
-    ran = sorted({event.name for event in profile.events()})
-    sys.stdout.writelines(f"ran: {name[:400]}\n" for name in ran)
-    faults = agreement.faults(tolerance)
+        if not (faults := agreement.faults(tolerance)):
+            _sample(engine, checkpoint)
     require(not faults, f"differs from transformers by over {tolerance:g}: {'; '.join(faults)}")
     check_kernels(ran, backends)
     return f"{agreement}; ran {', '.join(backends)}"
@@ -145,5 +150,5 @@ def expect_mismatch(spec: Spec, folder: str, arguments: list[str], tolerance: fl
     checkpoint = checkpoints.make(spec, Path(folder))
     agreement = _measure(_start(checkpoint.folder, arguments), checkpoint)
     faults = agreement.faults(tolerance)
-    require(faults, f"the comparison missed the damage to {spec['damage']}: {agreement}")
+    require(faults, f"the comparison missed {spec.get('damage') or spec.get('flaw')}: {agreement}")
     return f"the comparison fails, as it must: {'; '.join(faults)}"

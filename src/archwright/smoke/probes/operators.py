@@ -2,6 +2,7 @@
 
 import importlib
 from collections.abc import Iterable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 from .numerics import Pair, judge
 from .verdict import require
+from .watching import is_lowered, watching
 
 
 def _pairs(case: str, device: str) -> list[Pair]:
@@ -28,7 +30,8 @@ def _register(extensions: list[str]) -> None:
 def compare(case: str, extensions: list[str]) -> str:
     require(torch.cuda.is_available(), f"torch {torch.__version__} sees no GPU")
     _register(extensions)
-    pairs = _pairs(case, "cuda")
+    with watching() if is_lowered() else nullcontext():
+        pairs = _pairs(case, "cuda")
     torch.cuda.synchronize()
     return judge(pairs)
 

@@ -1,0 +1,1 @@
+"""Runs in every Python of a lowered environment."""
