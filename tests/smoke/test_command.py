@@ -105,6 +105,13 @@ def test_nothing_passes_after_a_failed_load(smoke, make_engine):
     assert {check["status"] for check in found.values()} == {"skipped", "inapplicable"}
 
 
+def test_a_model_that_compiles_for_long_runs_only_if_it_is_named(smoke, make_engine, gpus):
+    gpus(SPARK)
+    engine, name = make_engine(), "models/nvfp4-flashinfer/eager"
+    assert name not in checks(smoke(engine, "--only", "load/extensions"))
+    assert checks(smoke(engine, "--only", name))[name]["status"] == "failed"
+
+
 def test_running_nothing_is_not_a_pass(smoke, make_engine):
     assert smoke(make_engine(), "--only", "kernels/nvfp4").status == 1
 

@@ -1,6 +1,6 @@
 """The checks of each level, for one recipe on one GPU."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -22,8 +22,16 @@ _EAGER = Cost(90, 5 * _GB)
 _COMPILED = Cost(150, 6 * _GB)
 _NVCC = Cost(200, 8 * _GB)
 """Starts first, since compiled models wait for what it compiles."""
+_CUTLASS = Cost(600, 14 * _GB)
 _WHOLE_MACHINE = Cost(0, 10**6 * _GB)
-_LIMITS = {_LIGHT: 300, _EAGER: 900, _COMPILED: 900, _NVCC: 900, _WHOLE_MACHINE: 3600}
+_LIMITS = {
+    _LIGHT: 300,
+    _EAGER: 900,
+    _COMPILED: 900,
+    _NVCC: 900,
+    _CUTLASS: 3600,
+    _WHOLE_MACHINE: 3600,
+}
 
 
 @dataclass(frozen=True)
@@ -45,8 +53,15 @@ class Planner:
     real_gpu: Target | None = None
     """The GPU that loads the modules, if it is only shown as `target`."""
 
-    def checks(self, subject: Subject, real: RealModel | None) -> list[Check]:
-        return [*self._kernels(subject), *self._models(), *self._servers(real)]
+    def checks(
+        self, subject: Subject, real: RealModel | None, only: Sequence[str] = ()
+    ) -> list[Check]:
+        """A model that compiles for long is left out, unless a pattern in `only` names it."""
+        return [
+            *self._kernels(subject),
+            *self._models(" ".join(only).lower()),
+            *self._servers(real),
+        ]
 
     def _check(
         self, name: str, probe: str, cost: Cost, arguments: dict[str, Any], why: str | None = None
@@ -101,11 +116,13 @@ class Planner:
             backends = expected_kernels(self.settings, name, arguments["arguments"])
             arguments["backends"] = backends | ({} if eager else self.settings.compiled)
         probe = "models:compare" if sound else "models:expect_mismatch"
-        cost = _EAGER if eager else _COMPILED
+        cost = _CUTLASS if model.compiles else _EAGER if eager else _COMPILED
         return self._check(check, probe, cost, arguments, self._unfit(model.majors))
 
-    def _models(self) -> Iterator[Check]:
+    def _models(self, named: str) -> Iterator[Check]:
         for name, model in self.settings.models.items():
+            if model.compiles and name not in named:
+                continue
             yield self._model(name, "eager", _EAGER_OPTIONS, sound=True)
             yield self._model(name, "compiled", {}, sound=True)
             for part, tensor in model.damage.items():

@@ -137,9 +137,8 @@ def compute(
             planner = Planner(
                 settings, bundle.engine, target, folder, caches, options.limit, hopper
             )
-            outcomes = run_checks(
-                launcher, file.recipe, planner.checks(subject, real), options, gpu
-            )
+            checks = planner.checks(subject, real, options.only)
+            outcomes = run_checks(launcher, file.recipe, checks, options, gpu)
     finally:
         remove(folder / "env")
     return SmokeReport(

@@ -132,7 +132,8 @@ def smoke(tested: Tested, options: Options) -> SmokeReport:
     wheel_name, wheel_hash = identify(subject, python, tested.wheel)
     caches = (options.caches or folder / "caches").absolute()
     planner = Planner(settings, recipe.engine, tested.target, folder, caches, options.limit)
-    outcomes = run_checks(launcher, recipe, planner.checks(subject, real), options, gpu)
+    checks = planner.checks(subject, real, options.only)
+    outcomes = run_checks(launcher, recipe, checks, options, gpu)
     return SmokeReport(
         recipe=recipe.name,
         gpu=gpu.name,
