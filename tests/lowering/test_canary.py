@@ -10,6 +10,7 @@ from archwright.builder.pipeline import build_wheel
 from archwright.builder.request import request_for
 from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.scheduler import Scheduler
+from archwright.lowering import host_code
 from archwright.lowering.bundle import make_bundle, read_bundle
 from archwright.lowering.modules import BuiltWheel
 from archwright.recipe.catalog import CANARY, find_recipe
@@ -60,6 +61,15 @@ def test_an_instruction_with_no_rule_fails_by_name(built):
     made = built.lower(built.modules(LIBRARY), Scheduler(), lambda _, t: t.replace(b"ret;", added))
     assert [(bool(record.failure), code) for record, code in made] == [(True, b"")] * 2
     assert made[0][0].failure == "no rule lowers cvt.rn.satfinite.e2m3x2.f32"
+
+
+def test_a_wheel_for_another_cpu_needs_host_code_for_this_one(built, monkeypatch):
+    monkeypatch.setattr(host_code, "host_cpu", lambda: "aarch64")
+    assert host_code.host_wheel(built) == built.path
+    monkeypatch.setattr(host_code, "host_cpu", lambda: "x86_64")
+    with pytest.raises(InputError, match="no build of the same source for x86_64") as raised:
+        host_code.host_wheel(built)
+    assert "build --arch 12.0f --cpu x86_64" in raised.value.fix
 
 
 def test_a_bundle_holds_the_wheels_files_and_only_lowered_kernels(built, tmp_path):

@@ -29,6 +29,16 @@ def test_a_private_kernel_takes_the_name_that_the_host_code_knows(ours, tmp_path
     assert tuple(ptx_kernels(renamed)) == host[1].kernels
 
 
+def test_cubs_scope_for_one_gpu_takes_the_name_of_that_for_another(tmp_path):
+    source = "#include <cub/util_device.cuh>\nvoid* p = (void*)cub::detail::EmptyKernel<void>;"
+    ours, host = (
+        modules(tmp_path / f"{code}.so", Kernels(code, source=source))
+        for code in ("compute_80", "sm_120")
+    )
+    renamed = with_host_names(counterparts(ours, host), ours[0], ours[0].machine_code())
+    assert tuple(ptx_kernels(renamed)) == host[0].kernels != ours[0].kernels
+
+
 def test_a_module_that_the_host_code_lacks_is_named(ours, tmp_path):
     with pytest.raises(ArchwrightError, match=r"launches no kernel of ours\.so, module 1"):
         counterparts(ours, modules(tmp_path / "host.so", Kernels("sm_121a")))

@@ -150,6 +150,7 @@ def test_the_shown_gpu_uses_cudas_own_numbers(tmp_path):
         "INVALID_VALUE": "cudaErrorInvalidValue",
         "NOT_SUPPORTED": "CUDA_ERROR_NOT_SUPPORTED",
         "DYNAMIC_SHARED_BYTES": "cudaFuncAttributeMaxDynamicSharedMemorySize",
+        "PTX_VERSION_OFFSET": "offsetof(struct cudaFuncAttributes, ptxVersion)",
         "BYTES": "CU_TENSOR_MAP_DATA_TYPE_UINT8",
         "PACKED_FP4": "CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN8B",
         "PADDED_FP4": "CU_TENSOR_MAP_DATA_TYPE_16U4_ALIGN16B",

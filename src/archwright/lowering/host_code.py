@@ -5,27 +5,35 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
 from archwright.binary.cubin import ptx_kernels, read_cubin
-from archwright.core.errors import ArchwrightError
+from archwright.core.errors import ArchwrightError, InputError
 from archwright.core.machine import host_cpu
 from archwright.lowering.modules import BuiltWheel, LibraryModule
-from archwright.recipe.manifest import read_manifest
-from archwright.wheels.named import obtain, official_wheel
+from archwright.recipe.manifest import Manifest, read_manifest
+from archwright.wheels.choose import build_command
 
-_PRIVATE = re.compile(r"(\d+)(_GLOBAL__N_|_INTERNAL_)")
-"""Begins the mangled name that nvcc gives a file's private scope. It differs between builds."""
+_PRIVATE = re.compile(r"(\d+)(_GLOBAL__N_|_INTERNAL_|(?:CUB|THRUST)_(?=\d+_SM_))")
+"""Begins the mangled name of a scope that differs between builds: a file's own, or CUB's."""
 
 
 def host_wheel(wheel: BuiltWheel) -> Path:
-    """The wheel itself, or a like one for this CPU that lies beside it, or the official one."""
+    """The wheel itself, or else a build with the same patches for this CPU, from beside it."""
     own = wheel.manifest
     if own.cpu == host_cpu():
         return wheel.path
     release = wheel.path.name.partition("+")[0]
     for path in sorted(wheel.path.parent.glob(f"{release}+*.sm12*_{host_cpu()}.whl")):
         other = read_manifest(path)
-        if other and (other.all_patches, other.models) == (own.all_patches, own.models):
+        if other and _source_of(other) == _source_of(own):
             return path
-    return obtain(official_wheel(wheel.release, host_cpu()))
+    raise InputError(
+        f"{wheel.path.name} is for {own.cpu}, and {wheel.path.parent} has no build of the same "
+        f"source for {host_cpu()} whose host code could launch its kernels",
+        fix=f"Make one with `{build_command('12.0f', wheel.release, host_cpu())}`.",
+    )
+
+
+def _source_of(manifest: Manifest) -> object:
+    return manifest.made_by, manifest.all_patches, manifest.models
 
 
 def _private_scopes(name: str) -> Iterator[tuple[str, str]]:

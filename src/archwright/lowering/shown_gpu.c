@@ -11,7 +11,7 @@
 
 #include "real.h"
 
-enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801, DYNAMIC_SHARED_BYTES = 8 };
+enum { INVALID_VALUE = 1, NOT_SUPPORTED = 801, DYNAMIC_SHARED_BYTES = 8, PTX_VERSION_OFFSET = 32 };
 enum { BYTES = 0, PACKED_FP4 = 13, PADDED_FP4 = 14, PADDED_FP6 = 15, MAX_RANK = 5 };
 
 static const struct {
@@ -70,6 +70,19 @@ int cudaFuncSetAttribute(const void *kernel, int attribute, int value) {
     return INVALID_VALUE;
   }
   return RUNTIME(cudaFuncSetAttribute)(kernel, attribute, value);
+}
+
+int cudaFuncGetName(const char **name, const void *kernel);
+
+/* CUB's host code asks an empty kernel what it was compiled for, and sizes its launches by that.
+ * The kernel's name still says so. */
+int cudaFuncGetAttributes(char *attributes, const void *kernel) {
+  int error = RUNTIME(cudaFuncGetAttributes)(attributes, kernel);
+  const char *name, *arch;
+  if (!error && !RUNTIME(cudaFuncGetName)(&name, kernel) && strstr(name, "EmptyKernel") &&
+      (arch = strstr(name, "_SM_12")))
+    *(int *)(attributes + PTX_VERSION_OFFSET) = 120 + arch[6] - '0';
+  return error;
 }
 
 static int refuse(const char *what) {
