@@ -7,6 +7,7 @@ from pydantic import AfterValidator, Field
 
 from archwright.core.errors import InputError
 from archwright.core.models import Model
+from archwright.engine.rules import OTHER
 from archwright.engine.speed_rules import LayerKind
 from archwright.recipe.catalog import read_release_data
 from archwright.recipe.loading import RecipeFile
@@ -49,7 +50,7 @@ class Flaw(Model):
 class SmallModel(Model):
     architecture: str
     weights: Literal["bf16", "mxfp4", "block-fp8", "nvfp4"] = "bf16"
-    settings: Name | None = None
+    settings: Name = OTHER
     """Which of the recipe's serving settings it starts from; by default, those for any model."""
     majors: tuple[int, ...] = ()
     """The major compute capabilities that have its backends; empty for all."""
@@ -64,7 +65,7 @@ class SmallModel(Model):
     tolerance: float = Field(gt=0)
     """For the mean distance from transformers' log-probabilities."""
     damage: dict[Name, str] = Field(default_factory=dict)
-    """Checks that the comparison can fail: a name, and the tensor to damage."""
+    """Checks that the comparison can fail: a name, and the tensors to damage."""
     flaws: dict[Name, Flaw] = Field(default_factory=dict)
     """By the name of a function in probes/flaws.py."""
     kernels: dict[str, Pattern] = Field(default_factory=dict)

@@ -5,6 +5,7 @@ import re
 import subprocess
 import tempfile
 from functools import cache
+from glob import escape, glob
 from pathlib import Path
 from typing import Any
 
@@ -33,9 +34,13 @@ def _lower_cute(compiler: Any) -> None:
     @wrap(compiler.Compiler, "compile")
     def _(original: Any, self: Any, module: Any, pipeline: str, *rest: Any, **options: Any) -> Any:
         with tempfile.TemporaryDirectory() as folder:
-            dumping = re.sub(r"(?<=cute-to-nvvm\{)", f"dump-ptx-path='{folder}/k' ", pipeline)
-            module = original(self, module, dumping, *rest, **options)
-            texts = [file.read_bytes() for file in Path(folder).glob("*.ptx")]
+            if "dump-ptx-path" not in pipeline:
+                start = "cute-to-nvvm{"
+                pipeline = pipeline.replace(start, f"{start}dump-ptx-path='{folder}/kernel' ")
+            module = original(self, module, pipeline, *rest, **options)
+            stems = re.findall(r"dump-ptx-path='(.*?)'", pipeline)
+            files = (file for stem in stems for file in glob(f"{escape(stem)}.*.ptx"))  # noqa: PTH207
+            texts = [Path(file).read_bytes() for file in files]
         _replace_machine_code(compiler.ir, module, texts)
         return module
 

@@ -1,6 +1,7 @@
 """Seeded checkpoints in the published layouts, each with the float32 model that it stands for."""
 
 import copy
+import fnmatch
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
@@ -23,7 +24,7 @@ class Spec(TypedDict, total=False):
     flaw: str
     """A function of `flaws`."""
     damage: str
-    """The end of one tensor's name. Its rows are saved out of order; the reference stays whole."""
+    """A shell pattern for the end of tensors' names. Their rows are saved out of order."""
 
 
 @dataclass(frozen=True)
@@ -100,9 +101,9 @@ def make(spec: Spec, folder: Path) -> Checkpoint:
     if flaw := spec.get("flaw"):
         getattr(flaws, flaw.replace("-", "_"))(saved)
     if damage := spec.get("damage"):
-        names = [name for name in saved if name.endswith(damage)]
-        require(len(names) == 1, f"{len(names)} tensors end in {damage!r}; one must")
-        saved[names[0]] = torch.cat([saved[names[0]][-1:], saved[names[0]][:-1]])
+        names = fnmatch.filter(saved, f"*{damage}")
+        require(names, f"no tensor's name ends in {damage!r}")
+        saved |= {name: torch.cat([saved[name][-1:], saved[name][:-1]]) for name in names}
     config.architectures, config.dtype = [architecture.model_class.__name__], "bfloat16"
     config.save_pretrained(folder)
     tensors = {name: value.contiguous().clone() for name, value in saved.items()}
