@@ -100,6 +100,14 @@ def test_nvcc_lowers(mirrored):
     assert "_Z5twicePl" in mirrored.kernels
 
 
+def test_flashinfers_tensor_maps_have_room_for_hoppers_multiprocessors(mirrored):
+    (mirrored.folder / "flashinfer").mkdir()
+    (mirrored.folder / "flashinfer/utils.py").write_text("_get_cache_buf = lambda n, size, d: size")
+    script = """from flashinfer.utils import _get_cache_buf as get
+print(get("gdn_prefill_tensormaps", 48 * 128, 0) >= 132 * 128, get("other", 48, 0))"""
+    assert mirrored.run(mirrored.runtime.python, "-c", script).stdout == "True 48\n"
+
+
 def test_nvml_shows_the_other_gpu(mirrored):
     script = """if True:
         import ctypes

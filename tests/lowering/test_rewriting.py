@@ -137,6 +137,14 @@ def test_every_rule_has_a_test_on_the_gpu():
     assert [rule.name for rule in RULES if f'"{rule.name}",' not in tests] == []
 
 
+def test_a_kernel_that_asks_for_its_multiprocessor_is_refused_unless_it_has_room():
+    """It would write past a buffer that has a place for each of GB10's."""
+    ptx = kernel("mov.u32 o0, %smid;").encode()
+    with pytest.raises(FormatError, match="no rule lowers %smid"):
+        lower_ptx(ptx)
+    assert b"%smid" in lower_ptx(ptx.replace(b".entry test", b".entry flashinfergdn_kernels")).text
+
+
 def test_the_shown_gpu_uses_cudas_own_numbers(tmp_path):
     fields = {
         "ComputeCapabilityMajor": "major",

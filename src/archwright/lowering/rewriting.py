@@ -19,6 +19,9 @@ _OPCODES = "|".join(f"(?:{rule.opcode})" for rule in RULES)
 _TARGET = re.compile(r"\.target\s+(sm_(\d+)[af]?)")
 _SCRATCH = re.compile(r"%_(\w)\w*")
 _RESERVED = re.compile(r"%_\w*|\$_(?:skip|next_block)\b")
+_MULTIPROCESSOR = re.compile(r"%n?smid\b")
+_HAS_ROOM = re.compile(r"\.entry\s+\w*flashinfergdn_kernels")
+"""probes/compilers.py enlarges the buffers that these kernels index by %smid."""
 _REFUSED_LINE = re.compile(r", line (\d+); (?:error|fatal)")
 _OPCODE = re.compile(r"(?<![\w$%.@!])[a-z]\w*(?:\.[\w:]+)+")
 
@@ -45,6 +48,8 @@ def lower_ptx(ptx: bytes) -> LoweredPtx:
         raise FormatError(f"PTX for {target[1]} cannot be lowered: only that for 12.x can")
     if reserved := _RESERVED.search(code):
         raise FormatError(f"the PTX uses the name {reserved[0]}, which is reserved for the rules")
+    if _MULTIPROCESSOR.search(code) and not _HAS_ROOM.search(code):
+        raise FormatError("no rule lowers %smid: Hopper has more multiprocessors than are shown")
     edits = {target.span(1): HOPPER.sm}
     bodies, counts = function_bodies(code), Counter[str]()
     for start, end, instruction in instructions(code, _OPCODES):

@@ -1,4 +1,4 @@
-"""Lowers the CuTe DSL's kernels, and has FlashInfer compile what it could load ready-made."""
+"""Lowers the CuTe DSL's kernels, and fits FlashInfer to a GPU that is shown as another."""
 
 import os
 import re
@@ -15,6 +15,7 @@ FILTER_VARIABLE = "ARCHWRIGHT_LOWER"
 """Names a program that reads PTX, and writes lowered machine code."""
 KERNELS_VARIABLE = "ARCHWRIGHT_LOWERED_KERNELS"
 """Names a file with the mangled name of each lowered kernel."""
+_MOST_MULTIPROCESSORS = 144
 _FATBIN = b"\x50\xed\x55\xba"
 
 
@@ -23,6 +24,17 @@ def install() -> None:
     """Run only once, though Python reads a virtual environment's .pth files twice."""
     after_import("cutlass.base_dsl.compiler", _lower_cute)
     after_import("flashinfer.jit.core", _ignore_prebuilt)
+    after_import("flashinfer.utils", _make_room_for_every_multiprocessor)
+
+
+def _make_room_for_every_multiprocessor(utils: Any) -> None:
+    """The recurrent kernels keep tensor maps for each %smid, which goes past the shown count."""
+
+    @wrap(utils, "_get_cache_buf")
+    def _(original: Any, name: str, num_bytes: int, *rest: Any, **options: Any) -> Any:
+        if name.endswith("tensormaps"):
+            num_bytes *= _MOST_MULTIPROCESSORS
+        return original(name, num_bytes, *rest, **options)
 
 
 def _ignore_prebuilt(core: Any) -> None:

@@ -1,6 +1,7 @@
 """Runs a small checkpoint in vLLM, and holds it against float32 transformers on the CPU."""
 
 import io
+import sys
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -101,6 +102,8 @@ def _measure(engine: Any, checkpoint: Checkpoint) -> Agreement:
             phase = "prefill" if position < len(output.prompt_token_ids) else "decode"
             actual = [entry.logprob for entry in step.values()]
             agreement.add(f"{prompt.kind} {phase}", actual, row[list(step)].tolist())
+    for part, distances in agreement.parts.items():
+        sys.stdout.write(f"{part}: {' '.join(f'{each:.2f}' for each in distances)}\n")
     if checkpoint.drafts:
         counts = {each.name: getattr(each, "value", 0) for each in engine.get_metrics()}
         drafted, accepted = (counts[f"vllm:spec_decode_num_{k}_tokens"] for k in _DRAFT_COUNTS)
