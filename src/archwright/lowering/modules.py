@@ -23,7 +23,7 @@ from archwright.recipe.lock import Lock
 from archwright.recipe.manifest import Manifest, require_manifest
 from archwright.recipe.model import Recipe
 from archwright.retarget.assembler import assembler_from
-from archwright.retarget.assembly import Ptx, assemble
+from archwright.retarget.assembly import Ptx, assemble, estimate
 from archwright.store.kept_ptx import find_ptx, has_ptx
 from archwright.store.pins import Sha256
 
@@ -128,13 +128,18 @@ class BuiltWheel:
                 lowered = lower_ptx(ptx := edit(module, ptx))
                 source = Ptx(str(module), lambda: lowered.text, _options(code))
                 assembler = assemblers[self.is_compiled(module.library)]
-                (made,) = assemble([source], HOPPER, assembler, scheduler).modules
+                assembled = assemble([source], HOPPER, assembler, scheduler)
             except FormatError as error:
                 return record.model_copy(update={"failure": error.message}), b""
             except CommandError as error:
                 return record.model_copy(update={"failure": refusal(ptx, error.output)}), b""
+            if assembled.cached:
+                scheduler.skip(source.name)
+            (made,) = assembled.modules
             return record.model_copy(update={"lowered": _hash(made), "rules": lowered.rules}), made
 
+        known = (each for each in modules if has_ptx(each.machine_code()))
+        scheduler.expect({str(each): estimate(len(each.machine_code())) for each in known})
         return scheduler.map(lower_one, modules, scheduler.jobs)
 
 
