@@ -138,9 +138,12 @@ class BuiltWheel:
             (made,) = assembled.modules
             return record.model_copy(update={"lowered": _hash(made), "rules": lowered.rules}), made
 
-        known = (each for each in modules if has_ptx(each.machine_code()))
-        scheduler.expect({str(each): estimate(len(each.machine_code())) for each in known})
-        return scheduler.map(lower_one, modules, scheduler.jobs)
+        # The scheduler holds a job back for any longer one that was announced.
+        sizes = {each: len(find_ptx(each.machine_code()) or b"") for each in modules}
+        scheduler.expect({str(each): estimate(size) for each, size in sizes.items() if size})
+        order = sorted(modules, key=lambda each: -sizes[each])
+        made = dict(zip(order, scheduler.map(lower_one, order, scheduler.jobs), strict=True))
+        return [made[each] for each in modules]
 
 
 def _hash(data: bytes) -> str:

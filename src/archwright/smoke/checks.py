@@ -114,7 +114,8 @@ class Planner:
         eager = _EAGER_OPTIONS.items() <= options.items()
         if sound:
             backends = expected_kernels(self.settings, name, arguments["arguments"])
-            arguments["backends"] = backends | ({} if eager else self.settings.compiled)
+            compiled = {k: v for k, v in self.settings.compiled.items() if k not in model.without}
+            arguments["backends"] = backends | ({} if eager else compiled)
         probe = "models:compare" if sound else "models:expect_mismatch"
         cost = _CUTLASS if model.compiles else _EAGER if eager else _COMPILED
         return self._check(check, probe, cost, arguments, self._unfit(model.majors))

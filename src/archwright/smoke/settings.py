@@ -70,6 +70,8 @@ class SmallModel(Model):
     """By the name of a function in probes/flaws.py."""
     kernels: dict[str, Pattern] = Field(default_factory=dict)
     """What must run besides the pinned backends."""
+    without: tuple[str, ...] = ()
+    """Those of `compiled` that vLLM does not use for this architecture."""
     serve: bool = False
     serve_alone: bool = False
     """Also serve it as `archwright serve` would: no pins, and a cache sized by profiling."""
