@@ -109,7 +109,8 @@ def test_a_model_that_compiles_for_long_runs_only_if_it_is_named(smoke, make_eng
     gpus(SPARK)
     engine, name = make_engine(), "models/nvfp4-flashinfer/eager"
     assert name not in checks(smoke(engine, "--only", "load/extensions"))
-    assert checks(smoke(engine, "--only", name))[name]["status"] == "failed"
+    assert checks(smoke(engine, "--only", name))[name]["summary"] == "needs vLLM 0.36.0 or later"
+    assert checks(smoke(engine, "--engine=0.36.0", "--only", name))[name]["status"] == "failed"
 
 
 def test_running_nothing_is_not_a_pass(smoke, make_engine):

@@ -40,8 +40,8 @@ def prepared(tmp_path):
         (packages / name).parent.mkdir(parents=True)
         (packages / name).write_text(text)
     bundle = Bundle(
-        recipe="vllm-0.35.0-sm121a-aarch64",
-        engine="0.35.0",
+        recipe="vllm-0.36.0-sm121a-aarch64",
+        engine="0.36.0",
         arch="12.1a",
         wheel="ours.whl",
         wheel_sha256=WHEEL,
@@ -111,7 +111,7 @@ def test_a_part_proves_nothing_and_a_failure_counts(compute, monkeypatch):
 @pytest.mark.parametrize(
     ("arguments", "gpu", "message"),
     [
-        (["--python", sys.executable], "gb10", "not an environment of vLLM 0.35.0"),
+        (["--python", sys.executable], "gb10", "not an environment of vLLM 0.36.0"),
         (["--caches", "kept"], "gb10", "--caches cannot go with --as"),
         (["--wheel", "a.whl"], "gb10", "--wheel cannot go with --prepared"),
         ([], "b200", "only a GPU of capability 12.x"),

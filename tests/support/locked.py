@@ -19,10 +19,10 @@ def locked_environment(folder):
     ):
         link.parent.mkdir(parents=True)
         link.symlink_to(real)
-    for name in ("_archwright", "torch", "vllm", "vllm-0.35.0.dist-info"):
+    for name in ("_archwright", "torch", "vllm", "vllm-0.36.0.dist-info"):
         (runtime.site / name).mkdir()
         (runtime.site / name / "__init__.py").touch()
-    wheel = f"vllm-0.35.0-cp38-abi3-linux_{host_cpu()}.whl"
+    wheel = f"vllm-0.36.0-cp38-abi3-linux_{host_cpu()}.whl"
     record = Record(
         wheel=wheel, sha256="0" * 64, arch="9.0a", cpu=host_cpu(), environment={}, compile_share=0.5
     )

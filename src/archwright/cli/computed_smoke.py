@@ -57,11 +57,18 @@ def compute(given: Mapping[str, Any], options: Options) -> SmokeReport:
         return computing.compute(folder, target, hopper, python, options)
 
 
+def _family(kernel: str) -> str:
+    """torch and cuBLAS have dozens of kernels, which the JSON report lists."""
+    name = re.split(r"(?<=\w)[<(]", kernel.removeprefix("void "))[0]
+    if name.startswith(("at::", "at_cuda_detail::")):
+        return "torch's kernels"
+    return "cuBLAS's kernels" if name.startswith("nvjet_") else name
+
+
 def show(report: SmokeReport, computed: Computed) -> None:
     say(f"\nComputed as {computed.gpu}, with the host code of {computed.host_code}")
     kernels = (kernel for check in report.checks for kernel in check.hopper_kernels or ())
-    names = {re.split(r"(?<=\w)[<(]", kernel.removeprefix("void "))[0] for kernel in kernels}
-    if names:
-        say(f"Ran as Hopper's own code: {', '.join(sorted(names))}")
+    if names := sorted(set(map(_family, kernels))):
+        say(f"Ran as Hopper's own code: {', '.join(names)}")
     if lost := [module.name for module in computed.modules if module.failure]:
         say(f"Not lowered, since the official wheel has no PTX: {'; '.join(lost)}")

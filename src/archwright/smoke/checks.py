@@ -7,6 +7,7 @@ from typing import Any
 
 from archwright.core.scheduler import Cost
 from archwright.gpu.target import Target
+from archwright.recipe.catalog import parse_release
 from archwright.smoke.backends import expected_kernels, small_arguments
 from archwright.smoke.launcher import Check
 from archwright.smoke.report import REAL_WEIGHTS
@@ -78,6 +79,12 @@ class Planner:
             return None
         return "needs compute capability " + " or ".join(f"{n}.x" for n in majors)
 
+    def _unfit_for(self, name: str) -> str | None:
+        model = self.settings.models[name]
+        if model.since and parse_release(self.release) < parse_release(model.since):
+            return f"needs vLLM {model.since} or later"
+        return self._unfit(model.majors)
+
     def _kernels(self, subject: Subject) -> Iterator[Check]:
         if rehearsed := [kernel for kernel in self.settings.kernels.values() if kernel.rehearse]:
             extensions = sorted({name for kernel in rehearsed for name in kernel.extensions})
@@ -118,7 +125,7 @@ class Planner:
             arguments["backends"] = backends | ({} if eager else compiled)
         probe = "models:compare" if sound else "models:expect_mismatch"
         cost = _CUTLASS if model.compiles else _EAGER if eager else _COMPILED
-        return self._check(check, probe, cost, arguments, self._unfit(model.majors))
+        return self._check(check, probe, cost, arguments, self._unfit_for(name))
 
     def _models(self, named: str) -> Iterator[Check]:
         for name, model in self.settings.models.items():
@@ -140,7 +147,7 @@ class Planner:
         start = self._start(check, name, None if alone else {})
         cost, why = (
             _WHOLE_MACHINE if alone else _COMPILED,
-            self._unfit(self.settings.models[name].majors),
+            self._unfit_for(name),
         )
         return self._check(check, "serving:small_model", cost, start, why)
 

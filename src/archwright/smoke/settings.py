@@ -54,6 +54,8 @@ class SmallModel(Model):
     """Which of the recipe's serving settings it starts from; by default, those for any model."""
     majors: tuple[int, ...] = ()
     """The major compute capabilities that have its backends; empty for all."""
+    since: str | None = None
+    """The first release that it is known to pass with."""
     compiles: bool = False
     """It compiles for half an hour at first use, so it runs only if --only names it."""
     fast: dict[LayerKind, Name] = Field(default_factory=dict)
