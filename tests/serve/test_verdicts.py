@@ -203,7 +203,7 @@ def test_every_command_chooses_the_same_settings(
     hub.add("a/b", {"config.json": config, "chat_template.jinja": "<tool_call>\n{"})
     cases, here, own = verdict("runs"), ("--venv", runtime.folder), ("--seed", "1")
 
-    def stop(tested, settings, real):
+    def stop(tested, settings, real, only):
         started.append(real.arguments)
         raise ArchwrightError("far enough")
 
