@@ -46,14 +46,15 @@ def make_bundle(wheel: BuiltWheel, host: Path, folder: Path, scheduler: Schedule
     with tempfile.TemporaryDirectory() as name:
         _unpack(wheel, host, scratch := Path(name))
         for library in wheel.manifest.binaries:
-            theirs = modules_of(library, scratch / library, wheel.arch.capability)
             ours = wheel.modules(library)
             lost = [each for each in ours if wheel.came_without_ptx(each)]
             records += [record for record, _ in wheel.lower(lost, scheduler)]
             contents = {}
             if ours := [each for each in ours if each not in lost]:
-                same = {each: each for each in ours}
-                pairs = same if host == wheel.path else counterparts(ours, theirs)
+                pairs = {each: each for each in ours}
+                if host != wheel.path:
+                    theirs = modules_of(library, scratch / library, wheel.arch.capability)
+                    pairs = counterparts(ours, theirs)
                 with progress.step(f"Lowering {len(ours)} modules of {library}"):
                     made = wheel.lower(ours, scheduler, partial(with_host_names, pairs))
                 _require_lowered([record for record, _ in made], wheel)
@@ -85,8 +86,7 @@ def _unpack(wheel: BuiltWheel, host: Path, folder: Path) -> None:
             source = theirs if name in wheel.manifest.binaries else ours
             if name not in source.members:
                 raise InputError(f"{host.name} has no {name}, so it cannot supply the host code")
-            (folder / name).parent.mkdir(parents=True, exist_ok=True)
-            source.extract(name, folder / name).chmod(0o755 if ours.is_executable(name) else 0o644)
+            source.extract(name, folder / name)
 
 
 def _require_lowered(records: list[ModuleRecord], wheel: BuiltWheel) -> None:

@@ -26,9 +26,7 @@ def official_files(pin: Pin) -> Path:
     def unpack(folder: Path) -> None:
         with Wheel(downloads.fetch(pin)) as wheel:
             for name in wheel.members:
-                (folder / name).parent.mkdir(parents=True, exist_ok=True)
                 wheel.extract(name, folder / name)
-                (folder / name).chmod(0o755 if wheel.is_executable(name) else 0o644)
 
     return cache.ensure("official", pin.sha256, unpack)
 
