@@ -6,7 +6,7 @@ from archwright.core.files import sha256_file
 from archwright.recipe.catalog import find_recipe
 from archwright.recipe.manifest import Manifest
 from archwright.recipe.patch import patches_digest
-from archwright.store import evidence
+from archwright.store import cache, evidence
 from support.wheels import make_wheel
 
 pytestmark = pytest.mark.usefixtures("empty_cache")
@@ -82,6 +82,18 @@ def test_a_wheel_claims_only_what_passed_and_a_new_one_replaces_it(row, tmp_path
     cells = row(wheel(tmp_path, "1", *proofs, models=("gpt-oss",)))
     assert (cells["run"], cells["emulated"]) == ("GB10 (`--models`)", "no")
     assert row(wheel(tmp_path, "2", {"stage": "built"}, models=("gpt-oss",)))["run"] == "no"
+
+
+def test_what_other_machines_proved_of_a_wheel_stays_until_that_check_fails(row, tmp_path):
+    llama, qwen = ({"stage": "rehearsed", "model": name} for name in ("llama", "qwen"))
+    row(wheel(tmp_path, "1", {"stage": "built"}, {"stage": "run"}, llama))
+    with cache.emptied("evidence"):
+        cells = row(wheel(tmp_path, "1", {"stage": "built"}, qwen))
+    assert (cells["run"], cells["rehearsed"]) == ("GB10", "llama, qwen on GB10")
+    with cache.emptied("evidence"):
+        row(wheel(tmp_path, "2", {"stage": "run", "ok": False}))
+        cells = row(wheel(tmp_path, "1", llama | {"ok": False}))
+    assert (cells["run"], cells["rehearsed"]) == ("GB10", "qwen on GB10")
 
 
 def test_a_proof_with_older_patches_stays_as_lapsed(row, tmp_path):

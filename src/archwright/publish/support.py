@@ -52,11 +52,25 @@ class Result(Model):
         except InputError:
             return True
 
+    @property
+    def check(self) -> tuple[object, ...]:
+        return (self.wheel, self.stage, self.on, self.model)
+
     def replaces(self, old: "Result") -> bool:
         """Whether `old` is dropped. A lapsed result stays until its stage is proven again."""
+        if self.wheel and self.wheel == old.wheel:
+            # The wheel's other results may come from other machines.
+            return self.check == old.check
         same_inputs = (self.lock, self.patches) == (old.lock, old.patches)
         proven_again = self.stage == old.stage and not self.lapsed
         return self.subject == old.subject and (same_inputs or proven_again)
+
+
+class FailedCheck(Result):
+    """A check that failed. It is not recorded, and withdraws an earlier pass of the same wheel."""
+
+    def replaces(self, old: Result) -> bool:
+        return self.check == old.check
 
 
 class SupportRecord(Model):
@@ -87,7 +101,7 @@ def read_record(path: Path) -> SupportRecord:
 def results_in(path: Path) -> list[Result]:
     """What is proven by the output of `plan --json`, or by this machine's evidence of a wheel."""
     results = _wheel_results(path) if path.suffix == ".whl" else [_plan_result(path)]
-    if not results:
+    if all(isinstance(result, FailedCheck) for result in results):
         progress.note(f"warning: this machine has no record that {path.name} passed any stage")
     elif results[0].lapsed:
         progress.note(f"warning: {path.name} does not match the recipe's current lock and patches")
@@ -120,7 +134,7 @@ def _wheel_results(path: Path) -> list[Result]:
     if manifest.made_by != "build" or not recipe or (lock and lock.custom):
         raise InputError(f"{path.name} was not built from a recipe alone")
     return [
-        Result(
+        (Result if proof.ok else FailedCheck)(
             engine=recipe.folder or recipe.engine,
             arch=manifest.arch,
             cpu=manifest.cpu,
@@ -134,16 +148,14 @@ def _wheel_results(path: Path) -> list[Result]:
             patches=patches_digest(manifest.patches),
         )
         for proof in evidence.proofs_of(digest)
-        if proof.ok
     ]
 
 
 def add_results(path: Path, results: list[Result]) -> None:
     """Add `results` to the record, and drop the older ones that they replace."""
     kept = [old for old in read_record(path).results if not any(r.replaces(old) for r in results)]
-    lines = sorted(
-        {f"  {result.model_dump_json(exclude_defaults=True)}" for result in kept + results}
-    )
+    kept += [result for result in results if not isinstance(result, FailedCheck)]
+    lines = sorted({f"  {result.model_dump_json(exclude_defaults=True)}" for result in kept})
     write_atomically(path, '{"format": 2, "results": [\n' + ",\n".join(lines) + "\n]}\n")
 
 
