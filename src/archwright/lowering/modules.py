@@ -24,6 +24,7 @@ from archwright.recipe.manifest import Manifest, require_manifest
 from archwright.recipe.model import Recipe
 from archwright.retarget.assembler import assembler_from
 from archwright.retarget.assembly import Ptx, assemble, estimate
+from archwright.source.prepare import official_files
 from archwright.store.kept_ptx import find_ptx, has_ptx
 from archwright.store.pins import Sha256
 
@@ -93,7 +94,13 @@ class BuiltWheel:
 
     def came_without_ptx(self, module: LibraryModule) -> bool:
         """Whether it is machine code that the official wheel had, and so cannot be lowered."""
-        return not self.is_compiled(module.library) and not has_ptx(module.machine_code())
+        code, official = module.machine_code(), self.lock.official
+        if self.is_compiled(module.library) or has_ptx(code) or not official:
+            return False
+        # Retargeting keeps the modules in their order.
+        with (official_files(official) / module.library).open("rb") as stream:
+            images = fatbin.read_modules(stream)[module.number - 1].images
+            return any(fatbin.read_payload(stream, image) == code for image in images)
 
     def modules(self, library: str) -> list[LibraryModule]:
         file = self._folder / library
