@@ -29,6 +29,7 @@ from archwright.smoke.checks import Planner
 from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Launcher
+from archwright.smoke.probes.verdict import HOPPER_KERNELS
 from archwright.smoke.report import Computed, Outcome, SmokeReport
 from archwright.smoke.run import Options, new_log_folder, real_model, run_checks
 from archwright.smoke.settings import SmokeSettings, read_settings
@@ -36,8 +37,6 @@ from archwright.smoke.subject import examine
 from archwright.store import cache
 from archwright.wheels.choose import WheelQuery, choose_wheel
 from archwright.wheels.named import obtain, official_wheel
-
-_LISTING = "hopper.json"
 
 
 def shown_target(name: str) -> Target:
@@ -103,7 +102,7 @@ def _own_caches(settings: SmokeSettings, caches: Path, scratch: Path) -> dict[st
 
 
 def _with_listing(outcome: Outcome, folder: Path) -> Outcome:
-    if not (file := folder / outcome.name / _LISTING).exists():
+    if not (file := folder / outcome.name / HOPPER_KERNELS).exists():
         return outcome
     return outcome.model_copy(update={"hopper_kernels": tuple(json.loads(file.read_text()))})
 

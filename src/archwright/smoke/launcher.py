@@ -48,7 +48,8 @@ class Launcher:
         return self.folder / "code"
 
     def prepare(self) -> None:
-        copy_probes(self.code, "smoke/probes")
+        for folder in ("smoke/probes", "lowering/probes"):
+            copy_probes(self.code, folder)
 
     def run(self, check: Check) -> Outcome:
         own = self.folder / check.name

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import torch
 
-from .verdict import require
+from ...lowering.probes.compilers import KERNELS_VARIABLE
+from .verdict import HOPPER_KERNELS, require
 
-_KERNELS_VARIABLE = "ARCHWRIGHT_LOWERED_KERNELS"
 _COPIES = ("Memcpy", "Memset")
 
 
@@ -33,14 +33,13 @@ def watching() -> Iterator[list[str]]:
 
 
 def is_lowered() -> bool:
-    return _KERNELS_VARIABLE in os.environ
+    return KERNELS_VARIABLE in os.environ
 
 
 def _list_hoppers_own(kernels: set[str]) -> None:
-    """The list goes beside the check's request."""
     capability = torch.cuda.get_device_capability()
     require(capability[0] == 12, f"torch {torch.__version__} still sees capability {capability}")
-    names = Path(os.environ[_KERNELS_VARIABLE]).read_text().split()
+    names = Path(os.environ[KERNELS_VARIABLE]).read_text().split()
     own = kernels - {*names, *map(torch._C._demangle, names)}
-    Path(sys.argv[1]).with_name("hopper.json").write_text(json.dumps(sorted(own)))
+    Path(sys.argv[1]).with_name(HOPPER_KERNELS).write_text(json.dumps(sorted(own)))
     require(own < kernels, "the profiler saw no lowered kernel run")
