@@ -123,6 +123,8 @@ def test_a_feature_that_the_error_names_is_suspected_only_if_it_was_on():
         (run({"model": "a/b-NVFP4"}), EXPERTS, "--moe-backend marlin", "triton"),
         ("quantization=None,\n", EXPERTS, "--moe-backend triton", "marlin"),
         (experts("VLLM_CUTLASS", "TRITON", "VLLM_CUTLASS", "MARLIN"), EXPERTS, "marlin", "triton"),
+        (experts("B12X", "B12X", "VLLM_CUTLASS", "MARLIN"), EXPERTS, "marlin", "cutlass"),
+        (run({"model": "a/b-NVFP4"}), EXPERTS, "Try --moe-backend", "--moe-backend cutlass"),
         ("", DRAFT, "If the run had --speculative-config", "Try"),
     ],
 )
