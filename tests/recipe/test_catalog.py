@@ -7,6 +7,7 @@ from archwright.core.errors import InputError
 from archwright.core.resources import data_folder
 from archwright.recipe.catalog import nearest_release_folder, read_release_data, release_file
 from archwright.retarget.rules import Rules, read_rules
+from support.runtimes import NEWEST
 
 
 @pytest.fixture
@@ -19,8 +20,8 @@ def own(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("wanted", "found"),
     [
-        ("1.0.0", "0.36.0"),
-        ("2.11.1", "0.36.0"),
+        ("90.0.0", NEWEST),
+        ("92.11.1", NEWEST),
         ("vllm==0.35.0", "0.35.0"),
         ("0.33.0", "0.35.0"),
         ("0.35.0rc1", "0.35.0"),

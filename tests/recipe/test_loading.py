@@ -13,6 +13,7 @@ from archwright.core.resources import data_folder
 from archwright.recipe.catalog import CANARY, all_recipes, find_recipe, recipes_of
 from archwright.recipe.loading import load_recipe
 from archwright.recipe.lock import Lock, read_lock
+from support.runtimes import NEWEST
 
 MINE = 'extends = "0.35.0/12.1a"\nrevision = 7\n'
 
@@ -25,7 +26,7 @@ def saved(tmp_path, content, name="mine.toml"):
 
 @pytest.mark.parametrize("typed", ["12.1a", "sm_121a", "121a", "12.1", "gb10", "spark", " GB10 "])
 def test_an_architecture_may_be_typed_in_many_ways(typed):
-    assert re.fullmatch(r"0\.36\.0\+cu130\.sm121a\.\d+", find_recipe(typed).recipe.version())
+    assert re.fullmatch(rf"{NEWEST}\+cu\d+\.sm121a\.\d+", find_recipe(typed).recipe.version())
 
 
 def test_a_bare_capability_means_the_specific_recipe_not_the_family():
@@ -36,7 +37,7 @@ def test_a_bare_capability_means_the_specific_recipe_not_the_family():
 @pytest.mark.parametrize(
     ("arguments", "cause"),
     [
-        (("8.6",), "no recipe of 0.36.0 for 8.6"),
+        (("8.6",), f"no recipe of {NEWEST} for 8.6"),
         (("12.1a", "0.1.0"), "no recipes for '0.1.0'"),
         (("12.1a", "../x"), "not a release"),
         (("12.1a", None, "sparc"), "unknown CPU"),

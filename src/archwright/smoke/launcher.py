@@ -48,8 +48,7 @@ class Launcher:
         return self.folder / "code"
 
     def prepare(self) -> None:
-        for folder in ("smoke/probes", "lowering/probes"):
-            copy_probes(self.code, folder)
+        copy_probes(self.code, "smoke/probes")
 
     def run(self, check: Check) -> Outcome:
         own = self.folder / check.name
