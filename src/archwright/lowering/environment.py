@@ -7,12 +7,13 @@ from pathlib import Path
 
 from archwright.core.files import link_or_copy
 from archwright.environment.layout import Runtime
+from archwright.environment.probes.lowered import KERNELS_VARIABLE
 from archwright.environment.probes.start import PACKAGE
 from archwright.environment.probing import copy_probes
 from archwright.gpu.target import Target
 from archwright.lowering.assemblers import write_script
 from archwright.lowering.bundle import PACKAGES
-from archwright.lowering.probes.compilers import FILTER_VARIABLE, KERNELS_VARIABLE
+from archwright.lowering.probes.compilers import FILTER_VARIABLE
 from archwright.lowering.shown_gpu import compile_shown_gpu
 
 _HOOK = "_archwright"

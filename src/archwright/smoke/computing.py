@@ -14,6 +14,7 @@ from archwright.core.machine import host_cpu
 from archwright.core.scheduler import Scheduler
 from archwright.environment.find import cached_runtime, fits, known_runtimes
 from archwright.environment.layout import Runtime
+from archwright.environment.probes.lowered import HOPPER_KERNELS
 from archwright.environment.probing import socket_folder
 from archwright.gpu.arch import Arch, parse_arch
 from archwright.gpu.catalog import dotted
@@ -29,7 +30,6 @@ from archwright.smoke.checks import Planner
 from archwright.smoke.choosing import Tested
 from archwright.smoke.device import engine_environment
 from archwright.smoke.launcher import Launcher
-from archwright.smoke.probes.verdict import HOPPER_KERNELS
 from archwright.smoke.report import Computed, Outcome, SmokeReport
 from archwright.smoke.run import Options, new_log_folder, real_model, run_checks
 from archwright.smoke.settings import SmokeSettings, read_settings

@@ -13,8 +13,6 @@ from ...environment.hook.imports import after_import, wrap
 
 FILTER_VARIABLE = "ARCHWRIGHT_LOWER"
 """Names a program that reads PTX, and writes lowered machine code."""
-KERNELS_VARIABLE = "ARCHWRIGHT_LOWERED_KERNELS"
-"""Names a file with the mangled name of each lowered kernel."""
 _MOST_MULTIPROCESSORS = 144
 _FATBIN = b"\x50\xed\x55\xba"
 

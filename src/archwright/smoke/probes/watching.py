@@ -9,8 +9,8 @@ from pathlib import Path
 
 import torch
 
-from ...lowering.probes.compilers import KERNELS_VARIABLE
-from .verdict import HOPPER_KERNELS, require
+from ...environment.probes.lowered import HOPPER_KERNELS, KERNELS_VARIABLE
+from .verdict import require
 
 _COPIES = ("Memcpy", "Memset")
 
