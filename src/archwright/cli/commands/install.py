@@ -23,7 +23,7 @@ _FOLDER = click.Path(path_type=Path)
 @click.option("--arch", help="12.1a, sm_121a, gb10, ...  [default: this machine's GPU]")
 @click.option("--cpu", help="aarch64 or x86_64.  [default: this machine's]")
 @click.option("--engine", help="The vLLM release, or `canary`.  [default: the newest recipe]")
-@click.option("--version", help="A wheel's whole version, such as 0.35.0+cu130.sm121a.2.")
+@click.option("--version", help="A wheel's whole version, such as 0.36.0+cu130.sm121a.1.")
 @click.option("--warm", type=_FILE, help="An archive from `warm`.  [default: the index's]")
 @download_options
 @own_code_options

@@ -25,7 +25,7 @@ def command(wheel: Path, unpack_all: bool, as_json: bool) -> None:
 
     \b
     Example:
-      archwright load wheels/vllm-0.35.0+*.whl
+      archwright load wheels/vllm-0.36.0+*.whl
     """
     report = load_wheel(wheel, unpack_all=unpack_all)
 

@@ -23,7 +23,7 @@ def command(wheel: Path, source: str | None, scheduler: Scheduler, as_json: bool
 
     \b
     Example:
-      archwright verify wheels/vllm-0.35.0+*.whl
+      archwright verify wheels/vllm-0.36.0+*.whl
     """
     with explained(as_json):
         verdict = verify_wheel(wheel, scheduler, source)
