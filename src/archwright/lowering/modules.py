@@ -94,8 +94,9 @@ class BuiltWheel:
 
     def came_without_ptx(self, module: LibraryModule) -> bool:
         """Whether it is machine code that the official wheel had, and so cannot be lowered."""
-        code, official = module.machine_code(), self.lock.official
-        if self.is_compiled(module.library) or has_ptx(code) or not official:
+        if self.is_compiled(module.library) or not (official := self.lock.official):
+            return False
+        if has_ptx(code := module.machine_code()):
             return False
         # Retargeting keeps the modules in their order.
         with (official_files(official) / module.library).open("rb") as stream:
@@ -104,7 +105,6 @@ class BuiltWheel:
 
     def modules(self, library: str) -> list[LibraryModule]:
         file = self._folder / library
-        file.parent.mkdir(parents=True, exist_ok=True)
         with Wheel(self.path) as wheel:
             if library not in wheel.members or library not in self.manifest.binaries:
                 raise InputError(f"{self.path.name} has no {library}")
