@@ -20,8 +20,8 @@ def own(tmp_path, monkeypatch):
 @pytest.mark.parametrize(
     ("wanted", "found"),
     [
-        ("90.0.0", NEWEST),
-        ("92.11.1", NEWEST),
+        ("1.0.0", NEWEST),
+        ("2.11.1", NEWEST),
         ("vllm==0.35.0", "0.35.0"),
         ("0.33.0", "0.35.0"),
         ("0.35.0rc1", "0.35.0"),

@@ -26,7 +26,8 @@ def saved(tmp_path, content, name="mine.toml"):
 
 @pytest.mark.parametrize("typed", ["12.1a", "sm_121a", "121a", "12.1", "gb10", "spark", " GB10 "])
 def test_an_architecture_may_be_typed_in_many_ways(typed):
-    assert re.fullmatch(rf"{NEWEST}\+cu\d+\.sm121a\.\d+", find_recipe(typed).recipe.version())
+    version = find_recipe(typed).recipe.version()
+    assert re.fullmatch(rf"{re.escape(NEWEST)}\+cu130\.sm121a\.\d+", version)
 
 
 def test_a_bare_capability_means_the_specific_recipe_not_the_family():
